@@ -10,11 +10,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from numba import njit
 from support import BRIEF, TENNIS, flags, wait_until
 
 import tennis_lab
 from tennis_lab.envs.tennis import Tennis
 from tennis_lab.errors import DivergedError, RunFolderError
+from tennis_lab.training.compiling import compile_notice
 from tennis_lab.training.files import replacing
 from tennis_lab.training.loop import Listener
 
@@ -205,3 +207,18 @@ def test_a_batched_factory_is_an_environment():
     assert run.episodes["steps"].max() == 5
     with pytest.raises(RunFolderError, match="Give that factory"):
         resume()
+
+
+@pytest.mark.parametrize(
+    ("module", "wanted", "lines"),
+    [("tennis_lab.envs", True, 1), ("tennis_lab.envs", False, 0), ("someone_else", True, 0)],
+)
+def test_compiling_our_code_is_announced_once(module, wanted, lines, capsys):
+    @njit
+    def double(number):
+        return 2 * number
+
+    double.__module__ = module
+    with compile_notice(wanted):
+        assert (double(1), double(1.5)) == (2, 3)
+    assert capsys.readouterr().out.count("Compiling") == lines

@@ -15,6 +15,7 @@ from tennis_lab.envs.banana_physics import (
 from tennis_lab.envs.contract import Floats, Mirror, Recoding
 
 RAYS, KINDS = len(BEARINGS), SEES_NOTHING  # Yellow, wall and blue.
+RECODED_SIZE = KINDS * RAYS + 2  # The two speeds come last.
 # Closeness halves at this share of a ray's length, which is 10 metres.
 HALF_CLOSE, USUAL_SPEED = 0.2, 10.0
 
@@ -29,7 +30,7 @@ def _mirror(numbers_per_ray: int) -> Mirror:
 @njit(cache=True)
 def closeness(observations: Floats) -> Floats:
     """For each ray and kind of object: 1 when touching, falling with distance, 0 when unseen."""
-    recoded = np.empty((len(observations), 1, KINDS * RAYS + 2), np.float32)
+    recoded = np.empty((len(observations), 1, RECODED_SIZE), np.float32)
     for env in range(len(observations)):
         seen = observations[env, 0]
         for ray in range(RAYS):
@@ -41,4 +42,4 @@ def closeness(observations: Floats) -> Floats:
 
 
 MIRROR = _mirror(5)
-CLOSENESS = Recoding("banana", closeness, KINDS * RAYS + 2, _mirror(KINDS))
+CLOSENESS = Recoding("banana", closeness, RECODED_SIZE, _mirror(KINDS))

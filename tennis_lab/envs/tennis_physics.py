@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from tennis_lab.envs.randomness import uniform
@@ -178,7 +179,7 @@ def _judge(court: Record, x: float, y: float, hitter: int, rewards: Array) -> bo
     return True
 
 
-@njit(cache=True)
+@register_jitable  # njit would compile it again for each constant count of ticks.
 def _play(court: Record, actions: Array, ticks: int, rewards: Array, contacts: Array) -> bool:
     """Hold the actions for some ticks, adding to the rewards. True if a point ended."""
     point_ended = False

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 from tennis_lab.learners.network_kernels import (
     GRADIENT,
@@ -22,7 +23,7 @@ TRUNK, HEAD, VALUE = range(3)
 LEAST_LOGIT = np.float32(-30)
 
 
-@njit(cache=True)
+@register_jitable
 def _run(
     network: Networks, version: int, inputs: Array, atoms: int, noisy: bool
 ) -> tuple[list[list[Array]], Array]:
@@ -42,7 +43,7 @@ def _run(
     return traces, outputs.reshape(-1, atoms, inputs.shape[1])
 
 
-@njit(cache=True, error_model="numpy")
+@register_jitable(error_model="numpy")
 def _softmax(logits: Array, chances: Array) -> float:
     """Fill `chances`, and return the logarithm of the sum that they were divided by."""
     top, total = logits.max(), np.float32(0)
@@ -54,7 +55,7 @@ def _softmax(logits: Array, chances: Array) -> float:
     return top + np.log(total)
 
 
-@njit(cache=True)
+@register_jitable
 def _expected(outputs: Array, support: Array) -> Array:
     actions, atoms, samples = outputs.shape
     values, chances = np.zeros((samples, actions), np.float32), np.empty(atoms, np.float32)
@@ -69,7 +70,7 @@ def _expected(outputs: Array, support: Array) -> Array:
     return values
 
 
-@njit(cache=True)
+@register_jitable
 def _normalised(observations: Array, mean: Array, scale: Array) -> Array:
     samples, _, width = observations.shape
     inputs = np.empty((width, samples), np.float32)
@@ -88,7 +89,7 @@ def action_values(
     return _expected(_run(network, ONLINE, inputs, len(support), noisy)[1], support)
 
 
-@njit(cache=True, error_model="numpy")
+@register_jitable(error_model="numpy")
 def _project(chances: Array, reward: float, discount: float, support: Array, out: Array) -> None:
     last = len(support) - 1
     spacing = (support[last] - support[0]) / last
@@ -100,7 +101,7 @@ def _project(chances: Array, reward: float, discount: float, support: Array, out
         out[below + 1] += chances[atom] * (place - below)
 
 
-@njit(cache=True)
+@register_jitable
 def _carry_back(network: Networks, traces: list[list[Array]], slopes: Array, taken: Array) -> None:
     """`slopes` is (atom, sample), at the outputs for the actions that were taken."""
     (atoms, samples), gradient = slopes.shape, network.numbers[GRADIENT, 0]

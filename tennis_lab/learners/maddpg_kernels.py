@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 from tennis_lab.learners.network_kernels import (
     GRADIENT,
@@ -61,7 +62,7 @@ def make_table(observations: Array, mean: Array, scale: Array, actions: Array) -
     return table
 
 
-@njit(cache=True)
+@register_jitable
 def _inputs(table: Array, rows: Array) -> Array:
     """A network's input, with the members' samples side by side."""
     (features, members), samples = rows.shape, table.shape[1]
@@ -74,7 +75,7 @@ def _inputs(table: Array, rows: Array) -> Array:
     return inputs.reshape(features, members * samples)
 
 
-@njit(cache=True)
+@register_jitable
 def _own(values: Array, members: Array) -> Array:
     """The members' columns of a (sample, agent) array, side by side."""
     own = np.empty(len(members) * len(values), np.float32)
@@ -84,7 +85,7 @@ def _own(values: Array, members: Array) -> Array:
     return own
 
 
-@njit(cache=True)
+@register_jitable
 def _judge(
     team: CompiledTeam, version: int, critic: int, inputs: Array
 ) -> tuple[list[Array], list[Array]]:
@@ -97,7 +98,7 @@ def _judge(
     return early, forward(part_of(team.critics, version, critic, last), inputs, True)
 
 
-@njit(cache=True)
+@register_jitable
 def _squash(team: CompiledTeam, outputs: Array, gumbel: Array, training: bool) -> Array:
     """As `PluggedMADDPG.squash`. `gumbel` is (action, sample), and only discrete teams use it."""
     if team.discrete and not training:
@@ -118,7 +119,7 @@ def _squash(team: CompiledTeam, outputs: Array, gumbel: Array, training: bool) -
     return actions
 
 
-@njit(cache=True)
+@register_jitable
 def _back_through_softmax(logits: Array, slopes: Array) -> None:
     for index in range(logits.shape[1]):
         chances = np.exp(logits[:, index] - logits[:, index].max())

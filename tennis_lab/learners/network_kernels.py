@@ -3,12 +3,16 @@
 With networks this small, PyTorch spends longer dispatching operations than computing them.
 A network is one flat array of parameters, one of statistics, and a list of stages that says what
 lies where in them. Activations are laid out (feature, sample).
+
+What only compiled code calls is `register_jitable`, which compiles faster than `njit`: it makes no
+wrapper for Python, and no copy for each constant argument.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -43,13 +47,13 @@ class Part(NamedTuple):
     stages: Array
 
 
-@njit(cache=True)
+@register_jitable
 def part_of(networks: Networks, version: int, network: int, part: int) -> Part:
     stages = networks.stages[networks.parts[part] : networks.parts[part + 1]]
     return Part(networks.numbers[version, network], networks.statistics[version, network], stages)
 
 
-@njit(cache=True)
+@register_jitable
 def _weight_and_bias(flat: Array, stage: Array, pair: int) -> tuple[Array, Array]:
     """Views of a linear stage's parameters. A noisy one has a second pair, which scales noise."""
     inputs, outputs = stage[INPUTS], stage[OUTPUTS]
@@ -58,13 +62,13 @@ def _weight_and_bias(flat: Array, stage: Array, pair: int) -> tuple[Array, Array
     return flat[start:end].reshape(outputs, inputs), flat[end : end + outputs]
 
 
-@njit(cache=True)
+@register_jitable
 def _two_vectors(flat: Array, start: int, stage: Array) -> tuple[Array, Array]:
     middle = start + stage[INPUTS]
     return flat[start:middle], flat[middle : middle + stage[OUTPUTS]]
 
 
-@njit(cache=True)
+@register_jitable
 def linear_of(part: Part, stage: Array, training: bool) -> tuple[Array, Array]:
     """The weight and bias that a linear stage applies, with any noise added."""
     weight, bias = _weight_and_bias(part.parameters, stage, 0)
@@ -80,7 +84,7 @@ def linear_of(part: Part, stage: Array, training: bool) -> tuple[Array, Array]:
     return noisy, bias + bias_spread * output_noise
 
 
-@njit(cache=True, fastmath={"reassoc"}, error_model="numpy")
+@register_jitable(fastmath={"reassoc"}, error_model="numpy")
 def _moments(values: Array) -> tuple[np.float32, np.float32]:
     total = squares = ZERO
     for sample in range(len(values)):
@@ -91,7 +95,7 @@ def _moments(values: Array) -> tuple[np.float32, np.float32]:
     return mean, squares / np.float32(len(values))
 
 
-@njit(cache=True, error_model="numpy")
+@register_jitable(error_model="numpy")
 def _normalised(part: Part, stage: Array, inputs: Array, training: bool) -> tuple[Array, Array]:
     """Batch norm's output before its bias, and that bias."""
     gain, bias = _two_vectors(part.parameters, stage[PARAMETERS_AT], stage)
@@ -110,7 +114,7 @@ def _normalised(part: Part, stage: Array, inputs: Array, training: bool) -> tupl
     return outputs, bias
 
 
-@njit(cache=True, error_model="numpy")
+@register_jitable(error_model="numpy")
 def _standardised(inputs: Array) -> tuple[Array, Array]:
     """Each sample less its own mean and times its own scale, and those scales."""
     units, samples = inputs.shape
@@ -130,7 +134,7 @@ def _standardised(inputs: Array) -> tuple[Array, Array]:
     return outputs, scales
 
 
-@njit(cache=True)
+@register_jitable
 def _layer_normalised(part: Part, stage: Array, inputs: Array) -> tuple[Array, Array]:
     """Layer norm's output before its bias, and that bias."""
     gain, bias = _two_vectors(part.parameters, stage[PARAMETERS_AT], stage)
@@ -142,7 +146,7 @@ def _layer_normalised(part: Part, stage: Array, inputs: Array) -> tuple[Array, A
     return outputs, bias
 
 
-@njit(cache=True)
+@register_jitable
 def forward(part: Part, inputs: Array, training: bool) -> list[Array]:
     """The input of every stage, and last the output."""
     trace = [inputs]
@@ -168,7 +172,7 @@ def forward(part: Part, inputs: Array, training: bool) -> list[Array]:
     return trace
 
 
-@njit(cache=True, fastmath={"reassoc"}, error_model="numpy")
+@register_jitable(fastmath={"reassoc"}, error_model="numpy")
 def _back_through_norm(
     part: Part, stage: Array, inputs: Array, slopes: Array, gradient: Array
 ) -> None:
@@ -190,7 +194,7 @@ def _back_through_norm(
             slopes[unit, sample] = factor * (slopes[unit, sample] - shift - tilt * centred)
 
 
-@njit(cache=True, fastmath={"reassoc"}, error_model="numpy")
+@register_jitable(fastmath={"reassoc"}, error_model="numpy")
 def _back_through_layer_norm(
     part: Part, stage: Array, inputs: Array, slopes: Array, gradient: Array
 ) -> None:
@@ -216,7 +220,7 @@ def _back_through_layer_norm(
             slopes[unit, sample] = scales[sample] * (slopes[unit, sample] - common)
 
 
-@njit(cache=True, fastmath={"reassoc"})
+@register_jitable(fastmath={"reassoc"})
 def _linear_gradient(
     part: Part, stage: Array, inputs: Array, slopes: Array, gradient: Array
 ) -> None:
@@ -237,7 +241,7 @@ def _linear_gradient(
                 weight_spread[unit, index] = weight[unit, index] * noise * input_noise[index]
 
 
-@njit(cache=True)
+@register_jitable
 def backward(part: Part, trace: list[Array], slopes: Array, gradient: Array) -> Array:
     """Carry a loss's slopes back, overwriting them, and fill `gradient` unless it is empty.
 
@@ -263,14 +267,14 @@ def backward(part: Part, trace: list[Array], slopes: Array, gradient: Array) -> 
     return slopes
 
 
-@njit(cache=True)
+@register_jitable
 def input_slopes(part: Part, slopes: Array, first: int, count: int) -> Array:
     """From what `backward` gave, the slopes at some inputs of a part that begins linear."""
     weight = linear_of(part, part.stages[0], True)[0]
     return np.dot(np.ascontiguousarray(weight[:, first : first + count]).T, slopes)
 
 
-@njit(cache=True, error_model="numpy")
+@register_jitable(error_model="numpy")
 def adam(networks: Networks, rate: float, max_norm: float) -> None:
     numbers = networks.numbers.reshape(len(networks.numbers), -1)
     values, gradient = numbers[ONLINE], numbers[GRADIENT]

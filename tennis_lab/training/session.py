@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from tennis_lab.envs.registry import EnvSource, default_recipe, env_label, is_build, make_env
 from tennis_lab.errors import DivergedError, RunFolderError
 from tennis_lab.training.assembly import make_learner
+from tennis_lab.training.compiling import compile_notice
 from tennis_lab.training.evaluation import score_policy
 from tennis_lab.training.files import sole_writer, stamp, write_json
 from tennis_lab.training.folding import policy_of
@@ -59,7 +60,10 @@ def train(
     if out is not None and not resume:
         _refuse_to_overwrite(Path(out))
 
-    with make_env(env, plan.run.envs, seed, plan.run.episode_steps) as game:
+    with (
+        compile_notice(progress),
+        make_env(env, plan.run.envs, seed, plan.run.episode_steps) as game,
+    ):
         learner = make_learner(plan, game.spec, seed)
         loop = Loop(game, learner, plan.run)
         folder = _new_folder(game.spec.name, plan.name, seed) if out is None else Path(out)
