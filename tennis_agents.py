@@ -23,13 +23,13 @@ import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, fields
-from functools import partial
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
+from torch.optim import Adam
 
 Array = NDArray[Any]
 
@@ -192,43 +192,27 @@ class Normaliser:
 # Exploration
 
 
-class GaussianNoise:
-    """A fresh, independent draw at every step."""
+class OUNoise:
+    """Ornstein-Uhlenbeck noise: each draw nudges the last, so a push lasts for several steps.
 
-    def __init__(self, rng: np.random.Generator) -> None:
-        self.rng = rng
+    A `theta` of 1 forgets the last at once, which is plain Gaussian noise.
+    """
+
+    def __init__(self, rng: np.random.Generator, theta: float = 0.15) -> None:
+        self.rng, self.theta = rng, theta
+        self.value: Array = np.zeros(0, np.float32)
 
     def draw(self, shape: tuple[int, ...]) -> Array:
         return self.rng.standard_normal(shape, dtype=np.float32)
 
     def sample(self, shape: tuple[int, ...], sigma: float) -> Array:
-        return sigma * self.draw(shape)
-
-    def reset(self, ended: Array | slice) -> None:
-        """Forget the past of the environments whose episodes have ended. There is none here."""
-
-    def state_dict(self) -> dict[str, Any]:
-        return {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Take back what `state_dict` gave."""
-
-
-class OUNoise(GaussianNoise):
-    """Ornstein-Uhlenbeck noise: each draw nudges the last, so a push lasts for several steps."""
-
-    def __init__(self, rng: np.random.Generator, theta: float = 0.15) -> None:
-        super().__init__(rng)
-        self.theta = theta
-        self.value: Array = np.zeros(0, np.float32)
-
-    def sample(self, shape: tuple[int, ...], sigma: float) -> Array:
         if self.value.shape != shape:
             self.value = np.zeros(shape, np.float32)
-        self.value = (1 - self.theta) * self.value + super().sample(shape, sigma)
+        self.value = (1 - self.theta) * self.value + sigma * self.draw(shape)
         return self.value.copy()
 
     def reset(self, ended: Array | slice) -> None:
+        """Forget the past of the environments whose episodes have ended."""
         if isinstance(ended, slice) or len(self.value) == len(ended):
             self.value[ended] = 0
 
@@ -240,6 +224,22 @@ class OUNoise(GaussianNoise):
 
 
 # Replay
+
+
+class Transition(NamedTuple):
+    """One step of every environment. Every array starts (environment, agent)."""
+
+    observations: Array
+    actions: Array
+    rewards: Array
+    next_observations: Array
+    terminated: Array  # The game is over for this agent.
+    truncated: Array  # A time limit cut it short.
+    alive: Array  # The agent took part in this step.
+
+    def ended(self) -> Array:
+        """For each environment, whether its last agent has finished."""
+        return np.logical_and.reduce(self.terminated | self.truncated | ~self.alive, axis=1)
 
 
 class Batch(NamedTuple):
@@ -263,17 +263,12 @@ class ReplayBuffer:
 
     def __init__(self, config: Config, agents: int, observation_size: int, action_size: int):
         self.config, self.capacity = config, config.buffer_size
-        widths = {
-            "observations": (observation_size,),
-            "actions": (action_size,),
-            "rewards": (),
-            "next_observations": (observation_size,),
-            "discounts": (),
-            "weights": (),
-        }
+        seen, done = (observation_size,), (action_size,)
+        widths = {"observations": seen, "actions": done, "next_observations": seen}
         self.columns = {
-            name: np.zeros((self.capacity, agents, *width), np.float32)
-            for name, width in widths.items()
+            name: np.zeros((self.capacity, agents, *widths.get(name, ())), np.float32)
+            for name in Batch._fields
+            if name != "rows"
         }
         self.added = 0
         self.growing = np.zeros(0, np.int64)  # Per environment: its latest rows that still grow.
@@ -281,36 +276,33 @@ class ReplayBuffer:
     def __len__(self) -> int:
         return min(self.added, self.capacity)
 
-    def add(self, *step: Array) -> None:
-        """Store one step of every environment, given as `write` takes it."""
-        count, n_steps = len(step[0]), self.config.n_steps
+    def add(self, step: Transition) -> None:
+        count, n_steps = len(step.rewards), self.config.n_steps
         if count * n_steps > self.capacity:
             raise ValueError(f"buffer_size must be at least n_steps x envs, {count * n_steps}.")
         if len(self.growing) != count:
             self.growing = np.zeros(count, np.int64)
-        self.write(*step)
+        self._write(step)
         self.added += count
 
-    def write(self, *step: Array) -> None:
-        observations, actions, rewards, next_observations, terminated, truncated, alive = step
-        count = len(observations)
+    def _write(self, step: Transition) -> None:
+        count, columns = len(step.rewards), self.columns
         # Truncation leaves the discount alone: the game would have gone on, so its value counts.
-        discounts = self.config.discount * ~terminated
+        discounts = self.config.discount * ~step.terminated
 
         # Rows that are still short of n steps take this one in.
         age, env = np.nonzero(np.arange(self.config.n_steps - 1)[:, None] < self.growing)
         earlier = (self.added + env - count * (age + 1)) % self.capacity
-        so_far = self.columns["discounts"][earlier]
-        self.columns["rewards"][earlier] += so_far * rewards[env]
-        self.columns["discounts"][earlier] = so_far * discounts[env]
-        self.columns["next_observations"][earlier] = next_observations[env]
+        columns["rewards"][earlier] += columns["discounts"][earlier] * step.rewards[env]
+        columns["discounts"][earlier] *= discounts[env]
+        columns["next_observations"][earlier] = step.next_observations[env]
 
         # It also begins rows of its own.
         rows = (self.added + np.arange(count)) % self.capacity
-        values = (observations, actions, rewards, next_observations, discounts, alive)
-        for column, value in zip(self.columns.values(), values, strict=True):
-            column[rows] = value
-        self.growing = np.where((terminated | truncated).any(axis=1), 0, self.growing + 1)
+        values = step._asdict() | {"discounts": discounts, "weights": step.alive}
+        for name, column in columns.items():
+            column[rows] = values[name]
+        self.growing = np.where((step.terminated | step.truncated).any(axis=1), 0, self.growing + 1)
 
     def abandon_episodes(self) -> None:
         self.growing[:] = 0
@@ -372,10 +364,8 @@ class Team(nn.Module):
         self.target_actor = copy.deepcopy(self.actor).requires_grad_(False)
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
         self.to(config.device)
-        self.actor_optimiser = torch.optim.Adam(actor.parameters(), config.actor_lr, fused=True)
-        self.critic_optimiser = torch.optim.Adam(
-            self.critics.parameters(), config.critic_lr, fused=True
-        )
+        self.actor_optimiser = Adam(actor.parameters(), config.actor_lr, fused=True)
+        self.critic_optimiser = Adam(self.critics.parameters(), config.critic_lr, fused=True)
 
     def own(self, per_agent: list[Tensor]) -> Tensor:
         """The members' entries, as (member, sample, feature)."""
@@ -423,7 +413,7 @@ class MADDPG:
         make_actor: Callable[[int, int, Sequence[int]], Actor] = Actor,
         make_critic: Callable[[int, int, Sequence[int]], Critic] = Critic,
         make_buffer: Callable[[Config, int, int, int], ReplayBuffer] = ReplayBuffer,
-        make_noise: Callable[[np.random.Generator], GaussianNoise] | None = None,
+        make_noise: Callable[[np.random.Generator], OUNoise] | None = None,
     ) -> None:
         self.config = config = config or Config()
         self.observation_sizes, self.action_sizes = list(observation_sizes), list(action_sizes)
@@ -433,35 +423,35 @@ class MADDPG:
         local = local if config.centralised_critic else agents
         for group in groups:
             if len({(observation_sizes[i], action_sizes[i], i in local) for i in group}) > 1:
-                raise ValueError(
-                    "To share_weights, agents need equal observation and action sizes, and one "
-                    "algorithm."
-                )
+                needs = "equal observation and action sizes, and one algorithm"
+                raise ValueError(f"To share_weights, agents need {needs}.")
         if config.device != "cpu" and not torch.cuda.is_available():
             raise ValueError(f"device is {config.device!r}, but PyTorch finds no CUDA device.")
 
         self.seen_by = [[i] if i in local else _critic_order(i, groups) for i in agents]
-        self.teams: list[Team] = []
+
+        def make_team(members: list[int]) -> Team:
+            first, seen = members[0], self.seen_by[members[0]]
+            actor = make_actor(observation_sizes[first], action_sizes[first], config.actor_hidden)
+            inputs = sum(observation_sizes[i] for i in seen), sum(action_sizes[i] for i in seen)
+            count = 2 if config.twin_critics else 1
+            critics = [make_critic(*inputs, config.critic_hidden) for _ in range(count)]
+            return Team(members, actor, critics, config)
+
         with torch.random.fork_rng(devices=[]):  # The caller's random state is left as it was.
             torch.default_generator.manual_seed(seed)
-            for members in map(list, groups):
-                first, seen = members[0], self.seen_by[members[0]]
-                actor = make_actor(
-                    observation_sizes[first], action_sizes[first], config.actor_hidden
-                )
-                inputs = sum(observation_sizes[i] for i in seen), sum(action_sizes[i] for i in seen)
-                count = 2 if config.twin_critics else 1
-                critics = [make_critic(*inputs, config.critic_hidden) for _ in range(count)]
-                self.teams.append(Team(members, actor, critics, config))
+            self.teams = [make_team(list(members)) for members in groups]
         self.team_of = [next(x for x in self.teams if agent in x.members) for agent in agents]
 
         self.rng = np.random.default_rng(seed)
-        usual = partial(OUNoise, theta=config.ou_theta) if config.noise == "ou" else GaussianNoise
-        self.noise = (make_noise or usual)(self.rng)
+        theta = config.ou_theta if config.noise == "ou" else 1.0
+        self.noise = make_noise(self.rng) if make_noise else OUNoise(self.rng, theta)
         self.normaliser = Normaliser(groups, max(observation_sizes))
         self.buffer = make_buffer(config, len(agents), max(observation_sizes), max(action_sizes))
         self.action_mask = np.arange(max(action_sizes)) < np.array(action_sizes)[:, None]
         self.steps = self.updates = 0
+
+    # Playing
 
     @property
     def noise_level(self) -> float:
@@ -486,9 +476,8 @@ class MADDPG:
 
     @torch.no_grad()
     def greedy_actions(self, observations: Array) -> Array:
-        normalised = self.normaliser(observations)
-        actions = np.zeros((len(normalised), *self.action_mask.shape), np.float32)
-        for agent, own in enumerate(self._per_agent(normalised, self.observation_sizes)):
+        actions = np.zeros((len(observations), *self.action_mask.shape), np.float32)
+        for agent, own in enumerate(self._inputs(observations)):
             team = self.team_of[agent].eval()  # Batch norm plays by its running statistics.
             chosen = self.squash(team, team.actor.layers(own))
             actions[:, agent, : self.action_sizes[agent]] = chosen.cpu()
@@ -508,7 +497,7 @@ class MADDPG:
         truncated: ArrayLike | None = None,
         alive: ArrayLike | None = None,
     ) -> None:
-        """Remember one step. `terminated` is a real ending, `truncated` a cut by a time limit."""
+        """Remember one step. `Transition` says what its parts mean."""
         paid = np.asarray(rewards, np.float32).reshape(-1, len(self.agents))
         shape = paid.shape
         before, taken, after = (
@@ -519,16 +508,19 @@ class MADDPG:
             np.full(shape, usual) if flags is None else np.asarray(flags, bool).reshape(shape)
             for flags, usual in ((terminated, False), (truncated, False), (alive, True))
         )
-        self.buffer.add(before, taken, self.config.reward_scale * paid, after, over, cut, playing)
+        step = Transition(before, taken, self.config.reward_scale * paid, after, over, cut, playing)
+        self.buffer.add(step)
         if self.config.normalise_observations:
             self.normaliser.add(before)
-        self.noise.reset((over | cut | ~playing).all(axis=1))
+        self.noise.reset(step.ended())
         self.steps += len(paid)
 
     def abandon_episodes(self) -> None:
         """Call this on resetting a game in mid-episode, so that no return runs into the next."""
         self.noise.reset(slice(None))
         self.buffer.abandon_episodes()
+
+    # Learning
 
     def learn(self) -> list[Update]:
         """Make the updates that the steps so far have earned."""
@@ -551,10 +543,8 @@ class MADDPG:
         self.updates += 1
         for team in self.teams:
             team.train()
-        observations, next_observations = (
-            self._per_agent(self.normaliser(array), self.observation_sizes)
-            for array in (batch.observations, batch.next_observations)
-        )
+        observations = self._inputs(batch.observations)
+        next_observations = self._inputs(batch.next_observations)
         actions = self._per_agent(batch.actions, self.action_sizes)
         rewards, discounts, weights = (
             self._tensor(array.T) for array in (batch.rewards, batch.discounts, batch.weights)
@@ -567,11 +557,8 @@ class MADDPG:
             next_actions = self.next_actions(next_observations)
         for team in self.teams[only]:
             own = team.members
-            with torch.no_grad():
-                next_values = self._values(
-                    team, team.target_critics, next_observations, next_actions
-                )
-                targets = td_target(rewards[own], discounts[own], next_values)
+            next_values = self._values(team, team.target_critics, next_observations, next_actions)
+            targets = td_target(rewards[own], discounts[own], next_values)
             values = self._values(team, team.critics, observations, actions)
             loss = critic_loss(values, targets, weights[own], self.config.smooth_l1)
             critic_losses[own] = self._descend(team.critic_optimiser, loss)
@@ -581,8 +568,7 @@ class MADDPG:
 
         # Equation 5: each actor changes its own action alone, the way that its critic prefers.
         if self.config.other_actions == "policy":
-            with torch.no_grad():
-                actions = self._all_actions(observations, "actor")
+            actions = self._all_actions(observations, "actor")
         for team in self.teams[only]:
             own = team.members
             before_tanh = team.actor.layers(team.own(observations))
@@ -607,7 +593,9 @@ class MADDPG:
         limit = self.config.target_noise_limit
         return (self.config.target_noise * draws).clip(-limit, limit)
 
+    @torch.no_grad()
     def _all_actions(self, observations: list[Tensor], network: str) -> list[Tensor]:
+        """Every agent's action, from its team's "actor" or "target_actor"."""
         actions: dict[int, Tensor] = {}
         for team in self.teams:
             outputs = getattr(team, network).layers(team.own(observations))
@@ -632,7 +620,7 @@ class MADDPG:
         inputs = torch.stack(seen_observations), torch.stack(seen_actions)
         return torch.stack([critic(*inputs) for critic in critics])
 
-    def _descend(self, optimiser: torch.optim.Optimizer, loss: Tensor) -> float:
+    def _descend(self, optimiser: Adam, loss: Tensor) -> float:
         parameters = optimiser.param_groups[0]["params"]
         optimiser.zero_grad()
         loss.backward(inputs=parameters)  # An actor's loss leaves the critic's gradients alone.
@@ -647,6 +635,12 @@ class MADDPG:
     def _per_agent(self, padded: Array, sizes: list[int]) -> list[Tensor]:
         tensor = self._tensor(padded)
         return [tensor[:, agent, :size] for agent, size in enumerate(sizes)]
+
+    def _inputs(self, observations: Array) -> list[Tensor]:
+        """Each agent's observations, as its networks take them."""
+        return self._per_agent(self.normaliser(observations), self.observation_sizes)
+
+    # Saving
 
     @torch.no_grad()
     def actors(self) -> list[nn.Sequential]:
@@ -664,9 +658,7 @@ class MADDPG:
         return networks
 
     def _stateful_parts(self) -> dict[str, Any]:
-        parts: dict[str, Any] = {
-            name: getattr(self, name) for name in ("buffer", "noise", "normaliser")
-        }
+        parts = {name: getattr(self, name) for name in ("buffer", "noise", "normaliser")}
         for index, team in enumerate(self.teams):
             parts[f"networks {index}"] = team
             parts[f"actor optimiser {index}"] = team.actor_optimiser

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tennis_agents import Transition
+
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", "data/README.md", *sorted(f"docs/{x.name}" for x in ROOT.glob("docs/*.md"))]
 TENNIS = [sys.executable, "-m", "tennis_lab"]
@@ -65,7 +67,7 @@ def numbered_step(number, rewards=(0, 0), ended=False):
     """One step of one game, as a buffer takes it. A sees `number`, and B 100 more."""
     seen = np.array([[[number], [100 + number]]], np.float32)
     flags = np.full((1, 2), ended), np.zeros((1, 2), bool), np.ones((1, 2), bool)
-    return seen, -seen, np.array([rewards], np.float32), seen + 1, *flags
+    return Transition(seen, -seen, np.array([rewards], np.float32), seen + 1, *flags)
 
 
 def blocks(page, language):

@@ -114,10 +114,10 @@ def test_noise_decays_in_a_line_after_the_warm_up():
 
 @pytest.mark.parametrize(
     ("kind", "spread", "memory"),
-    [(helper.GaussianNoise, 0.2, 0), (helper.OUNoise, 0.2 / (1 - 0.85**2) ** 0.5, 0.85)],
+    [("gaussian", 0.2, 0), ("ou", 0.2 / (1 - 0.85**2) ** 0.5, 0.85)],
 )
 def test_noise_has_its_spread_and_memory(kind, spread, memory):
-    noise = kind(np.random.default_rng(0))
+    noise = MADDPG([1], [1], Config(noise=kind)).noise
     *_, before, after = (noise.sample((20_000,), 0.2) for _ in range(40))
     assert after.std() == approx(spread, rel=0.03)
     assert np.corrcoef(before, after)[0, 1] == approx(memory, abs=0.02)
@@ -176,7 +176,7 @@ def test_parts_can_be_handed_in():
         def report_errors(self, rows, td_errors):
             heard.append((rows.shape, td_errors.shape))
 
-    class Push(helper.GaussianNoise):
+    class Push(helper.OUNoise):
         def sample(self, shape, sigma):
             return np.full(shape, 9, np.float32)
 

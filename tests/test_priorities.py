@@ -35,7 +35,7 @@ def filled(rows, **changes):
     settings = MaddpgSettings(prioritised=True, buffer_size=4, batch_size=4, **changes)
     buffer = Prioritised(ReplayBuffer(settings, 2, 1, 1), settings)
     for number in range(rows):
-        buffer.add(*numbered_step(number))
+        buffer.add(numbered_step(number))
     return buffer
 
 
@@ -65,7 +65,7 @@ def test_importance_weights_undo_the_favour(steps, exponent):
 def test_a_new_row_takes_the_highest_priority_even_from_an_old_rows_place():
     buffer = filled(4)
     buffer.report_errors(np.arange(4), ERRORS)
-    buffer.add(*numbered_step(4))
+    buffer.add(numbered_step(4))
     assert buffer.tree.values[0] == buffer.tree.values[3] == pytest.approx(9.01**0.6)
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from tennis_agents import MADDPG, Config, ReplayBuffer
+from tennis_agents import MADDPG, Config, ReplayBuffer, Transition
 from tennis_lab.learners.compiled_replay import CompiledBuffer
 
 
@@ -35,7 +35,7 @@ def test_every_row_is_the_naive_n_step_return(kind, n_steps, envs, spare, steps,
     for _ in range(steps):
         numbers = [rng.random((envs, 2, *shape), np.float32) for shape in ((3,), (1,), (), (3,))]
         history.append([*numbers, *(rng.random((envs, 2)) < p for p in (0.1, 0.1, 0.9))])
-        buffer.add(*history[-1])
+        buffer.add(Transition(*history[-1]))
     assert len(buffer) == min(steps * envs, config.buffer_size)
     for number in range(steps * envs - len(buffer), steps * envs):
         time, env = divmod(number, envs)

@@ -75,7 +75,7 @@ def test_a_loaded_policy_sees_what_its_learner_saw():
 def test_a_mirrored_buffer_keeps_both_images_and_their_returns_apart():
     inner = ReplayBuffer(Config(n_steps=2, discount=0.5), 2, 1, 1)
     for number in (1, 2):
-        Mirrored(inner, [0], [-1], [0]).add(*numbered_step(number, (number, 0)))
+        Mirrored(inner, [0], [-1], [0]).add(numbered_step(number, (number, 0)))
     batch = inner.batch(np.arange(4))
     assert batch.observations[:, 0, 0].tolist() == [1, -1, 2, -2]
     assert batch.next_observations[:, 0, 0].tolist() == [3, -3, 3, -3]

@@ -5,16 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from tennis_agents import Array
+from tennis_agents import Array, Transition
 from tennis_lab.learners.contract import Learner, LearnerWrapper
-from tennis_lab.learners.replay_transforms import (
-    ALIVE,
-    NEXT_OBSERVATIONS,
-    REWARDS,
-    TERMINATED,
-    TRUNCATED,
-    episodes_ended,
-)
 
 
 class ActionRepeat(LearnerWrapper):
@@ -28,33 +20,35 @@ class ActionRepeat(LearnerWrapper):
     def __init__(self, inner: Learner, repeat: int) -> None:
         super().__init__(inner)
         self.repeat, self.age = repeat, 0
-        self.held: list[Array] = []
+        self.held: Transition | None = None
 
     def act(self, observations: Array, explore: bool = True) -> Array:
-        return self.held[1] if explore and self.held else self.inner.act(observations, explore)
+        return self.held.actions if explore and self.held else self.inner.act(observations, explore)
 
-    def observe(self, *step: Array) -> None:
+    def observe(self, *parts: Array) -> None:
+        step = Transition(*parts)
         if self.held:
-            going_on = ~episodes_ended(*self.held[TERMINATED:])
-            self.held[REWARDS][going_on] += step[REWARDS][going_on]
-            playing = going_on[:, None] & step[ALIVE]
-            for part in (NEXT_OBSERVATIONS, TERMINATED, TRUNCATED):
-                self.held[part][playing] = step[part][playing]
+            going_on = ~self.held.ended()
+            self.held.rewards[going_on] += step.rewards[going_on]
+            playing = going_on[:, None] & step.alive
+            for name in ("next_observations", "terminated", "truncated"):
+                getattr(self.held, name)[playing] = getattr(step, name)[playing]
         else:
-            self.held = [np.array(part) for part in step]
+            self.held = Transition._make(map(np.array, step))
         self.age += 1
-        if self.age == self.repeat or episodes_ended(*self.held[TERMINATED:]).all():
+        if self.age == self.repeat or self.held.ended().all():
             self.inner.observe(*self.held)
-            self.held, self.age = [], 0
+            self.held, self.age = None, 0
 
     def abandon_episodes(self) -> None:
-        self.held, self.age = [], 0
+        self.held, self.age = None, 0
         self.inner.abandon_episodes()
 
     def state_dict(self) -> dict[str, Any]:
-        held = [torch.tensor(part) for part in self.held]
+        held = [torch.tensor(part) for part in self.held or ()]
         return {"inner": self.inner.state_dict(), "held": held, "age": self.age}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.inner.load_state_dict(state["inner"])
-        self.held, self.age = [part.numpy().copy() for part in state["held"]], state["age"]
+        held = [part.numpy().copy() for part in state["held"]]
+        self.held, self.age = Transition(*held) if held else None, state["age"]

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from tennis_agents import Array, Normaliser, ReplayBuffer
+from tennis_agents import Array, Normaliser, ReplayBuffer, Transition
 
 
 @njit(cache=True)
@@ -62,11 +62,11 @@ def _refit(
 
 
 class CompiledBuffer(ReplayBuffer):
-    def write(self, *step: Array) -> None:
+    def _write(self, step: Transition) -> None:
         columns, config = tuple(self.columns.values()), self.config
         # Numba 0.60 can take one layout of array for another inside a tuple, and so misread it.
-        step = tuple(map(np.ascontiguousarray, step))
-        _add(columns, step, self.added, self.growing, config.n_steps, float(config.discount))
+        parts = tuple(map(np.ascontiguousarray, step))
+        _add(columns, parts, self.added, self.growing, config.n_steps, float(config.discount))
 
 
 class CompiledNormaliser(Normaliser):

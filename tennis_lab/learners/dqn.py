@@ -14,6 +14,7 @@ from tennis_agents import (
     Config,
     Normaliser,
     ReplayBuffer,
+    Transition,
     Update,
     critic_loss,
     td_target,
@@ -119,15 +120,14 @@ class DQN:
         for noise in network.buffers():
             noise.copy_(torch.from_numpy(self.noise_for(len(noise))))
 
-    def observe(self, *step: Array) -> None:
-        """Remember one step, given as `MADDPG.observe` takes it, with every part present."""
-        observations, actions, rewards, after, terminated, truncated, alive = step
-        paid = rewards * np.float32(self.config.reward_scale)
-        self.buffer.add(observations, actions, paid, after, terminated, truncated, alive)
+    def observe(self, *parts: Array) -> None:
+        """Remember one step, given as the parts of a `Transition`."""
+        step = Transition(*parts)
+        self.buffer.add(step._replace(rewards=step.rewards * np.float32(self.config.reward_scale)))
         if self.config.normalise_observations:
-            self.normaliser.add(observations)
-        self._beginning = (terminated | truncated)[:, 0]
-        self.steps += len(rewards)
+            self.normaliser.add(step.observations)
+        self._beginning = (step.terminated | step.truncated)[:, 0]
+        self.steps += len(step.rewards)
 
     def abandon_episodes(self) -> None:
         self._beginning = slice(None)

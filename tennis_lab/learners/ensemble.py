@@ -8,14 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from tennis_agents import Array, Batch, Update
+from tennis_agents import Array, Batch, Transition, Update
 from tennis_lab.learners.plugged_maddpg import PluggedMADDPG, Roster
-from tennis_lab.learners.replay_transforms import (
-    TERMINATED,
-    BufferWrapper,
-    episodes_ended,
-    storage_of,
-)
+from tennis_lab.learners.replay_transforms import BufferWrapper, storage_of
 from tennis_lab.learners.settings import MaddpgSettings, refuse
 
 MAX_LINE_UPS = 100
@@ -31,12 +26,12 @@ class Labelled(BufferWrapper):
         self.counts = np.bincount(self.labels)
         self.playing = np.zeros(0, int)  # The label of each environment's episode.
 
-    def add(self, *step: Array) -> None:
+    def add(self, step: Transition) -> None:
         rows = (self.stored.added + np.arange(len(self.playing))) % self.stored.capacity
         np.subtract.at(self.counts, self.labels[rows], 1)
         np.add.at(self.counts, self.playing, 1)
         self.labels[rows] = self.playing
-        self.inner.add(*step)
+        self.inner.add(step)
 
     def sample_of(self, label: int, size: int, rng: np.random.Generator) -> Batch:
         # Finding all of a label's rows would cost more as the buffer grows, and this does not.
@@ -114,7 +109,7 @@ class Ensemble(PluggedMADDPG):
     def observe(self, *step: Any) -> None:
         self.buffer.playing = np.asarray(np.ravel_multi_index(tuple(self.draws.T), self.shape))
         super().observe(*step)
-        ended = episodes_ended(*step[TERMINATED:])
+        ended = Transition(*step).ended()
         self.draws[ended] = self._draw(int(ended.sum()))
 
     def abandon_episodes(self) -> None:

@@ -48,7 +48,7 @@ class InferringMADDPG(PluggedMADDPG):
         stored = storage_of(self.buffer)
         ages = np.arange(min(self.config.batch_size, len(stored)))
         batch = stored.batch((stored.added - 1 - ages) % stored.capacity)
-        seen = self._per_agent(self.normaliser(batch.observations), self.observation_sizes)
+        seen = self._inputs(batch.observations)
         done, alive = self._per_agent(batch.actions, self.action_sizes), self._tensor(batch.weights)
         losses = [
             imitation_loss(model(seen[i]), done[i], alive[:, i], self.discrete[i])

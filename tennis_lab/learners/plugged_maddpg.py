@@ -9,18 +9,16 @@ import numpy as np
 from scipy.special import softmax
 from torch import Tensor, nn
 
-from tennis_agents import MADDPG, Array, Config, OUNoise, ReplayBuffer, Team, Update
+from tennis_agents import MADDPG, Array, Config, OUNoise, ReplayBuffer, Team, Transition, Update
 from tennis_lab.learners.contract import Figures, mean_or_none
 from tennis_lab.learners.networks import make_actor, make_critic
 from tennis_lab.learners.priorities import Prioritised
 from tennis_lab.learners.replay_transforms import (
-    TERMINATED,
     BufferWrapper,
     Pooled,
     PoweredRewards,
     SharedRewards,
     SmoothedRewards,
-    episodes_ended,
 )
 from tennis_lab.learners.settings import MaddpgSettings, refuse, with_plug_ins
 
@@ -56,9 +54,9 @@ class CountedEpisodes(BufferWrapper):
 
     count = 0
 
-    def add(self, *step: Array) -> None:
-        self.inner.add(*step)
-        self.count += int(episodes_ended(*step[TERMINATED:]).sum())
+    def add(self, step: Transition) -> None:
+        self.inner.add(step)
+        self.count += int(step.ended().sum())
 
     def state_dict(self) -> dict[str, Any]:
         return {"inner": self.inner.state_dict(), "count": self.count}

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numba import njit
 
-from tennis_agents import Array, Batch, ReplayBuffer
+from tennis_agents import Array, Batch, ReplayBuffer, Transition
 from tennis_lab.learners.replay_transforms import BufferWrapper
 from tennis_lab.learners.settings import CommonSettings
 
@@ -60,9 +60,9 @@ class Prioritised(BufferWrapper):
         self.settings, self.tree = settings, SumTree(inner.capacity)
         self.highest = 1.0  # New rows get the highest value so far, so that each is soon drawn.
 
-    def add(self, *step: Array) -> None:
-        rows = (self.inner.added + np.arange(len(step[0]))) % self.inner.capacity
-        self.inner.add(*step)
+    def add(self, step: Transition) -> None:
+        rows = (self.inner.added + np.arange(len(step.rewards))) % self.inner.capacity
+        self.inner.add(step)
         self.tree.set(rows, np.full(len(rows), self.highest))
 
     def sample(self, size: int, rng: np.random.Generator) -> Batch:

@@ -6,15 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tennis_agents import Array, Batch, ReplayBuffer
-
-# A step's arrays, in the order that `ReplayBuffer.add` takes them.
-OBSERVATIONS, ACTIONS, REWARDS, NEXT_OBSERVATIONS, TERMINATED, TRUNCATED, ALIVE = range(7)
-
-
-def episodes_ended(terminated: Array, truncated: Array, alive: Array) -> Array:
-    """For each environment, whether its last agent has finished."""
-    return np.logical_and.reduce(terminated | truncated | ~alive, axis=1)
+from tennis_agents import Array, Batch, ReplayBuffer, Transition
 
 
 class BufferWrapper(ReplayBuffer):
@@ -26,8 +18,8 @@ class BufferWrapper(ReplayBuffer):
     def __len__(self) -> int:
         return len(self.inner)
 
-    def add(self, *step: Array) -> None:
-        self.inner.add(*step)
+    def add(self, step: Transition) -> None:
+        self.inner.add(step)
 
     def abandon_episodes(self) -> None:
         self.inner.abandon_episodes()
@@ -57,10 +49,10 @@ class SharedRewards(BufferWrapper):
         super().__init__(inner)
         self.share = share
 
-    def add(self, *step: Array) -> None:
-        own = step[REWARDS]
+    def add(self, step: Transition) -> None:
+        own = step.rewards
         mixed = own + np.float32(self.share) * (own.mean(axis=1, keepdims=True) - own)
-        self.inner.add(*step[:REWARDS], mixed, *step[REWARDS + 1 :])
+        self.inner.add(step._replace(rewards=mixed))
 
 
 class PoweredRewards(BufferWrapper):
@@ -70,10 +62,10 @@ class PoweredRewards(BufferWrapper):
         super().__init__(inner)
         self.power, self.scale = power, scale
 
-    def add(self, *step: Array) -> None:
-        own = step[REWARDS]
+    def add(self, step: Transition) -> None:
+        own = step.rewards
         powered = np.copysign(self.scale * np.abs(own / self.scale) ** self.power, own)
-        self.inner.add(*step[:REWARDS], powered, *step[REWARDS + 1 :])
+        self.inner.add(step._replace(rewards=powered))
 
 
 class SmoothedRewards(BufferWrapper):
@@ -86,19 +78,20 @@ class SmoothedRewards(BufferWrapper):
     def __init__(self, inner: ReplayBuffer, factor: float) -> None:
         super().__init__(inner)
         self.factor = factor
-        self.episodes: dict[int, list[list[Array]]] = {}
+        self.episodes: dict[int, list[Transition]] = {}
 
-    def add(self, *step: Array) -> None:
-        for env, ended in enumerate(episodes_ended(*step[TERMINATED:]).tolist()):
-            self.episodes.setdefault(env, []).append([x[env : env + 1].copy() for x in step])
+    def add(self, step: Transition) -> None:
+        for env, ended in enumerate(step.ended().tolist()):
+            own = Transition._make(x[env : env + 1].copy() for x in step)
+            self.episodes.setdefault(env, []).append(own)
             if ended:
                 self._store(self.episodes.pop(env))
 
-    def _store(self, episode: list[list[Array]]) -> None:
+    def _store(self, episode: list[Transition]) -> None:
         for later in range(len(episode) - 1, 0, -1):
-            episode[later - 1][REWARDS] += self.factor * episode[later][REWARDS]
+            episode[later - 1].rewards[:] += self.factor * episode[later].rewards
         for step in episode:
-            self.inner.add(*step)
+            self.inner.add(step)
 
     def abandon_episodes(self) -> None:
         self.episodes.clear()
@@ -113,7 +106,10 @@ class SmoothedRewards(BufferWrapper):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.inner.load_state_dict(state["inner"])
         self.episodes = {
-            env: [[x.numpy().copy() for x in step] for step in zip(*columns, strict=True)]
+            env: [
+                Transition._make(x.numpy().copy() for x in step)
+                for step in zip(*columns, strict=True)
+            ]
             for env, columns in state["episodes"].items()
         }
 
@@ -126,8 +122,8 @@ class Pooled(BufferWrapper):
         super().__init__(inner)
         self.agents, self.split_batch = agents, split_batch
 
-    def add(self, *step: Array) -> None:
-        self.inner.add(*(x.reshape(-1, 1, *x.shape[2:]) for x in step))
+    def add(self, step: Transition) -> None:
+        self.inner.add(Transition._make(x.reshape(-1, 1, *x.shape[2:]) for x in step))
 
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
         each = -(-size // self.agents) if self.split_batch else size
@@ -152,9 +148,10 @@ class Mirrored(BufferWrapper):
         self.order, self.action_order = np.array(order), np.array(action_order)
         self.signs = np.array(signs, np.float32)
 
-    def add(self, *step: Array) -> None:
-        image = list(step)
-        for part in (OBSERVATIONS, NEXT_OBSERVATIONS):
-            image[part] = step[part].take(self.order, axis=2) * self.signs
-        image[ACTIONS] = step[ACTIONS].take(self.action_order, axis=2)
-        self.inner.add(*map(np.concatenate, zip(step, image, strict=True)))
+    def add(self, step: Transition) -> None:
+        image = step._replace(
+            observations=step.observations.take(self.order, axis=2) * self.signs,
+            next_observations=step.next_observations.take(self.order, axis=2) * self.signs,
+            actions=step.actions.take(self.action_order, axis=2),
+        )
+        self.inner.add(Transition._make(map(np.concatenate, zip(step, image, strict=True))))

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from tennis_agents import Array, Update
+from tennis_agents import Array, Transition, Update
 from tennis_lab.envs.banana_senses import CLOSENESS
 from tennis_lab.envs.contract import EnvSpec, Mirror
 from tennis_lab.envs.tennis_senses import MOTION
 from tennis_lab.learners.contract import Figures, Learner, LearnerWrapper
-from tennis_lab.learners.replay_transforms import episodes_ended
 
 RECODINGS = {"closeness": CLOSENESS, "motion": MOTION}
 
@@ -98,11 +97,11 @@ class Viewed(LearnerWrapper):
             self.inputs[self.beginning] = fresh
         return self.inner.act(self.inputs)
 
-    def observe(self, *step: Array) -> None:
-        _, actions, rewards, next_observations, *flags = step
-        after = self.view.following(self.inputs, actions, next_observations)
-        self.inner.observe(self.inputs, actions, rewards, after, *flags)
-        self.inputs, self.beginning = after, episodes_ended(*flags)
+    def observe(self, *parts: Array) -> None:
+        step = Transition(*parts)
+        after = self.view.following(self.inputs, step.actions, step.next_observations)
+        self.inner.observe(*step._replace(observations=self.inputs, next_observations=after))
+        self.inputs, self.beginning = after, step.ended()
 
     def abandon_episodes(self) -> None:
         self.beginning[:] = True
