@@ -173,14 +173,8 @@ def cross_play(parser: Parser, arguments: Sequence[str]) -> int:
     parser.add("--seed", help="default: 0")
     _add_env(parser)
     matches = tennis_lab.cross_play(**_parse(parser, arguments))
-    together = (matches["first"] == matches["second"]) & (
-        matches["first_seed"] == matches["second_seed"]
-    )
-    matches["learnt"] = together.map({True: "together", False: "apart"})
-    groups = matches.drop(columns=["first_seed", "second_seed"]).groupby(
-        ["first", "second", "learnt"]
-    )
-    print(groups.mean().round(3).to_string())
+    groups = matches.groupby(["first", "second", "learnt"])
+    print(groups.mean().drop(columns=["first_seed", "second_seed"]).round(3).to_string())
     return 0
 
 

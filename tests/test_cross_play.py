@@ -20,6 +20,7 @@ def pairs(tmp_path_factory):
 def test_each_match_takes_a_from_the_first_run_and_b_from_the_second(pairs):
     matches = tennis_lab.cross_play(pairs, episodes=200, progress=False)
     assert list(matches["first"]) == ["=plain"] * 4
+    assert list(matches["learnt"]) == ["together", "apart", "apart", "together"]
     key = pairs.plan["arms"][0]["key"]
     for match in matches.itertuples():
         folders = [run_folder(pairs.folder, key, x) for x in (match.first_seed, match.second_seed)]

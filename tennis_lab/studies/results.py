@@ -121,10 +121,12 @@ class Study:
 
     @property
     def matches(self) -> pd.DataFrame:
-        """What `cross_play` found: one row for each ordered pair of runs."""
+        """What `cross_play` found: each ordered pair of runs, `learnt` "together" or "apart"."""
         if not (path := self.folder / MATCHES_FILE).exists():
             raise RunFolderError(f"{self.folder} has no matches. Run tennis cross-play on it.")
         table = pd.read_csv(path, dtype={"first": str, "second": str}, encoding="utf-8-sig")
+        same = (table["first"] == table["second"]) & (table["first_seed"] == table["second_seed"])
+        table.insert(4, "learnt", same.map({True: "together", False: "apart"}))
         names = {arm["key"]: arm["name"] for arm in self.plan["arms"]}
         return table.assign(first=table["first"].map(names), second=table["second"].map(names))
 
