@@ -5,7 +5,7 @@ EXAMPLES := $(wildcard examples/*.ipynb)
 EXECUTE := $(BIN)/jupyter nbconvert --to notebook --execute --log-level WARN
 PYTEST := $(BIN)/pytest --numprocesses 2
 
-.PHONY: run setup lint test test-all test-oldest refresh
+.PHONY: run setup lint checks test test-all test-oldest refresh
 
 # Executes the notebooks into build/, so that the checkout stays clean.
 run: .venv/.installed
@@ -20,10 +20,14 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-test: lint run
+# Side by side, but after set-up, so that nothing runs while pip is changing .venv.
+checks: setup
+	$(MAKE) --jobs 2 lint run
+
+test: checks
 	$(PYTEST) -m "not slow"
 
-test-all: lint run
+test-all: checks
 	$(EXECUTE) --output-dir build $(EXAMPLES)
 	$(PYTEST)
 

@@ -216,6 +216,7 @@ def test_a_missing_extra_names_its_command():
         import_extra("grpc_that_is_not_installed", "unity")
 
 
+@pytest.mark.slow
 def test_commands_take_a_build_as_env(make_build, tennis):
     build, settings = make_build(), BRIEF | {"max_steps": 600}
     del settings["envs"]

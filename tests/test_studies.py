@@ -179,6 +179,7 @@ def test_a_changed_factory_is_a_changed_run():
     assert len(set(keys)) == 5 and run_key(limited(5), RECIPES["fast"]) == keys[0]
 
 
+@pytest.mark.slow
 def test_crashes_are_recorded_do_not_stop_the_rest_and_are_retried(tmp_path):
     mended = str(tmp_path / "mended")
 
@@ -201,6 +202,7 @@ def test_crashes_are_recorded_do_not_stop_the_rest_and_are_retried(tmp_path):
     assert run().summary["crashed"].tolist() == [0]
 
 
+@pytest.mark.slow
 def test_an_interrupted_study_goes_on_where_it_stopped(tennis):
     settings = BRIEF | {"max_steps": 200_000, "stop_when_solved": False, "checkpoint_seconds": 0.1}
     command = ["study", "--out", "study", "--workers", "1", "--seeds", "1", *flags(settings)]
@@ -216,6 +218,7 @@ def test_an_interrupted_study_goes_on_where_it_stopped(tennis):
     assert tennis_lab.open_study("study").runs["steps"].tolist() == [200_000]
 
 
+@pytest.mark.slow
 def test_a_factory_defined_in_a_notebook(tmp_path):
     code = f"""import tennis_lab
 LIMIT = 5

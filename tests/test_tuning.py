@@ -12,6 +12,7 @@ from tennis_lab.training.files import write_json
 from tennis_lab.training.recipes import RECIPES, find_recipe
 
 
+@pytest.mark.slow
 def test_a_search_confirms_its_winner_and_saves_a_recipe(tennis):
     Path("search.toml").write_text(
         "objective = 'evaluation'\n[search]\nactor_hidden = [[8, 8], [4]]\n"
