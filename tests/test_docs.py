@@ -29,5 +29,10 @@ def test_toml_examples_read():
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", (ROOT / page).read_text("utf-8"))
-    assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
+    text = (ROOT / page).read_text("utf-8")
+    for target, heading in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)", text):
+        path = (ROOT / page).parent / target
+        assert path.exists()
+        if heading:
+            titles = re.findall(r"^#+ (.*)", path.read_text("utf-8").lower(), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in titles]
