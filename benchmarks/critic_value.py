@@ -12,7 +12,7 @@ import torch
 from scipy.signal import lfilter
 
 import tennis_lab
-from tennis_lab.training.evaluation import play
+from tennis_lab.evaluation.scoring import play
 from tennis_lab.training.loop import Listener, Loop
 
 SEED, SHOWN, PLAYED = 1000, 160, 400  # Play goes on, so that every shown step has its future.

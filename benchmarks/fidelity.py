@@ -14,8 +14,7 @@ import numpy as np
 import pandas as pd
 
 import tennis_lab
-from tennis_lab.envs import tennis_physics as physics
-from tennis_lab.envs.tennis import Tennis
+from tennis_lab.envs.tennis import Tennis, physics
 
 DATA = Path(__file__).parents[1] / "data"
 # From 1,200 episodes of the real build with standard-normal actions.

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import tennis_lab
-from tennis_lab.envs import tennis, tennis_physics
+from tennis_lab.envs.tennis import game, physics
 
 WEIGHTS, EPISODES, SEED = ("tennis", "tennis-record"), 1000, 1000
 MASS = "BALL_MASS *= {0}\n"
@@ -29,9 +29,10 @@ CHANGES = {
 def physics_with(change: str, folder: str) -> ModuleType:
     """A changed copy of the physics, since its constants are compiled in."""
     derived = "RACKET_CORNERS = ["
-    before, after = inspect.getsource(tennis_physics).split(derived)
+    before, after = inspect.getsource(physics).split(derived)
     path = Path(folder, "changed_physics.py")
-    path.write_text((before + change + derived + after).replace("cache=True", "cache=False"))
+    uncached = before.replace("tennis_lab.compiling import jit", "numba import njit as jit")
+    path.write_text(uncached + change + derived + after)
     spec = importlib.util.spec_from_file_location(path.stem, path)
     assert spec and spec.loader
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
@@ -61,6 +62,6 @@ if __name__ == "__main__":
     for name, change in CHANGES.items():
         with tempfile.TemporaryDirectory() as folder:
             changed = physics_with(change, folder)
-            with patch.object(tennis, "physics", changed):
+            with patch.object(game, "physics", changed):
                 rows += [scored(weights, name) for weights in WEIGHTS]
     print(pd.DataFrame(rows).round(3).to_csv(index=False), end="")

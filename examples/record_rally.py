@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 import tennis_lab
-from tennis_lab.envs import tennis_physics
 from tennis_lab.envs.tennis import new_courts
-from tennis_lab.training.layers import Array, Layer
-from tennis_lab.training.policy import NetworkPolicy
-from tennis_lab.training.weights import save_policy
+from tennis_lab.envs.tennis import physics as tennis_physics
+from tennis_lab.policies.layers import Array, Layer
+from tennis_lab.policies.policy import NetworkPolicy
+from tennis_lab.policies.weights import save_policy
 
 Courts = NDArray[np.void]
 

@@ -3,21 +3,22 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tennis_lab import aliases
 from tennis_lab.shadowing import warn_if_unityagents_is_hidden
 
 if TYPE_CHECKING:
     from tennis_lab.envs.registry import make_env, parallel_env
+    from tennis_lab.evaluation.scoring import evaluate
+    from tennis_lab.evaluation.watching import watch
+    from tennis_lab.policies.export import export
+    from tennis_lab.policies.loading import load
     from tennis_lab.studies.matches import cross_play
     from tennis_lab.studies.report import report
     from tennis_lab.studies.results import open_study
     from tennis_lab.studies.runner import study
     from tennis_lab.studies.tuning import tune
-    from tennis_lab.training.evaluation import evaluate
-    from tennis_lab.training.export import export
-    from tennis_lab.training.loading import load
     from tennis_lab.training.run import open_run
     from tennis_lab.training.session import train
-    from tennis_lab.training.watching import watch
 
 __all__ = [
     "cross_play",
@@ -36,9 +37,9 @@ __all__ = [
 ]
 _HOMES = {
     "cross_play": "studies.matches",
-    "evaluate": "training.evaluation",
-    "export": "training.export",
-    "load": "training.loading",
+    "evaluate": "evaluation.scoring",
+    "export": "policies.export",
+    "load": "policies.loading",
     "make_env": "envs.registry",
     "open_run": "training.run",
     "open_study": "studies.results",
@@ -47,9 +48,10 @@ _HOMES = {
     "study": "studies.runner",
     "train": "training.session",
     "tune": "studies.tuning",
-    "watch": "training.watching",
+    "watch": "evaluation.watching",
 }
 
+aliases.install()
 warn_if_unityagents_is_hidden()
 
 

@@ -33,7 +33,7 @@ class Parser(argparse.ArgumentParser):
 
 def _add_settings(parser: Parser) -> None:
     """A flag for every setting. Values stay text here, and the recipe reads them."""
-    from tennis_lab.training.settings import FIELDS
+    from tennis_lab.recipes.settings import FIELDS
 
     group = parser.add_argument_group("settings", "`tennis recipes NAME` lists a recipe's values.")
     for name, field in FIELDS.items():
@@ -218,8 +218,9 @@ def recipes(parser: Parser, arguments: Sequence[str]) -> int:
     """List the recipes, or the settings of one."""
     parser.add("name", nargs="?", metavar="NAME")
     options = _parse(parser, arguments)
-    from tennis_lab.training.recipes import RECIPES, find_recipe
-    from tennis_lab.training.settings import FIELDS, shown
+    from tennis_lab.recipes.catalogue import RECIPES, find_recipe
+    from tennis_lab.recipes.settings import FIELDS
+    from tennis_lab.values import shown
 
     if "name" in options:
         for name, value in find_recipe(options["name"]).settings.items():

@@ -10,9 +10,10 @@ from pathlib import Path
 import grpc
 import numpy as np
 
+from tennis_lab.envs.banana.player import SimulatedBanana
+from tennis_lab.envs.tennis.player import SimulatedTennis
 from tennis_lab.envs.unity import messages
 from tennis_lab.envs.unity.exchange import Orders
-from tennis_lab.envs.unity.simulated import SimulatedBanana, SimulatedTennis
 
 FAULTY_STEP = 3
 GAME = SimulatedBanana if "Banana" in sys.argv else SimulatedTennis

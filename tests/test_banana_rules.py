@@ -11,7 +11,7 @@ from pytest import approx
 
 import tennis_lab
 from tennis_lab.envs.banana import Banana
-from tennis_lab.envs.banana_senses import CLOSENESS, MIRROR
+from tennis_lab.envs.banana.features import CLOSENESS, MIRROR
 from unityagents import UnityActionException, UnityEnvironment
 
 FORWARD, BACKWARD, LEFT, RIGHT = np.eye(4)[:, None, None]
@@ -113,7 +113,7 @@ def test_state_continues_the_game_exactly():
 
 
 def test_gymnasium_accepts_it():
-    env = gymnasium.make("tennis_lab.envs.banana_gym:Banana-v0")
+    env = gymnasium.make("tennis_lab.envs.banana.gym:Banana-v0")
     check_env(env.unwrapped)
     assert env.spec.reward_threshold == 13
 

@@ -10,9 +10,10 @@ from support import BRIEF, TENNIS, checked, flags, run_python
 
 import tennis_lab
 from tennis_lab.errors import SettingsError
-from tennis_lab.training.loading import SHIPPED
-from tennis_lab.training.recipes import RECIPES, find_recipe
-from tennis_lab.training.settings import FIELDS, shown
+from tennis_lab.policies.loading import SHIPPED
+from tennis_lab.recipes.catalogue import RECIPES, find_recipe
+from tennis_lab.recipes.settings import FIELDS
+from tennis_lab.values import shown
 
 
 def test_help_imports_nothing_heavy():

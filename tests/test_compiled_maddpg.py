@@ -8,8 +8,8 @@ import torch
 from numpy.testing import assert_allclose
 
 from tennis_agents import MADDPG, Config
-from tennis_lab.learners.compiled_maddpg import CompiledMADDPG
-from tennis_lab.learners.plugged_maddpg import PluggedMADDPG
+from tennis_lab.learners.compiled.maddpg import CompiledMADDPG
+from tennis_lab.learners.extended import ExtendedMADDPG
 from tennis_lab.learners.settings import MaddpgSettings
 
 SMALL = {"actor_hidden": (16, 8), "critic_hidden": (12, 10), "batch_size": 16, "warmup_steps": 0}
@@ -79,7 +79,7 @@ def test_both_give_the_same_gradients_and_statistics_with_plug_ins(sizes, settin
     # step. So the rates are tiny here, and Adam's first moments stand for the gradients.
     config = MaddpgSettings(**SMALL | settings, actor_lr=1e-7, critic_lr=1e-7)
     found = []
-    for kind in (PluggedMADDPG, CompiledMADDPG):
+    for kind in (ExtendedMADDPG, CompiledMADDPG):
         agents = kind(*sizes, config, 3)
         results = play(agents, 0)
         for team in agents.teams:

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from support import PAGES, ROOT, blocks
 
-from tennis_lab.studies.plan import make_arms, read_study_file
-from tennis_lab.training.recipes import find_recipe
+from tennis_lab.recipes.catalogue import find_recipe
+from tennis_lab.studies.plan import make_variants, read_study_file
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
@@ -22,7 +22,11 @@ def test_toml_examples_read():
     Path("study.toml").write_text(*blocks("docs/studies.md", "toml"))
     read = read_study_file(Path("study.toml"))
     assert (
-        len(make_arms("tennis", *(read[key] for key in ("recipes", "settings", "vary", "arms")), 1))
+        len(
+            make_variants(
+                "tennis", *(read[key] for key in ("recipes", "settings", "vary", "arms")), 1
+            )
+        )
         == 4
     )
 

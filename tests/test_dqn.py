@@ -9,11 +9,11 @@ from numpy.testing import assert_allclose
 from pytest import approx
 
 from tennis_agents import Batch
-from tennis_lab.learners.compiled_dqn import CompiledDQN
+from tennis_lab.learners.compiled.dqn import CompiledDQN
 from tennis_lab.learners.dqn import DQN, project
+from tennis_lab.learners.folding import policy_of
 from tennis_lab.learners.q_networks import NoisyLinear, QNetwork
 from tennis_lab.learners.settings import DqnSettings
-from tennis_lab.training.folding import policy_of
 
 ENGINES = pytest.mark.parametrize("kind", [DQN, CompiledDQN])
 SMALL = {"hidden": (12, 10), "batch_size": 16, "warmup_steps": 0, "updates_per_step": 1 / 16}

@@ -11,7 +11,7 @@ from support import BRIEF, TENNIS, flags, wait_until
 
 import tennis_lab
 from tennis_lab.cli import main
-from tennis_lab.training.weights import read_tensors
+from tennis_lab.policies.weights import read_tensors
 
 pytestmark = pytest.mark.slow
 # Checkpoints and evaluations take most of this run's time, so most kills land in a write.

@@ -8,9 +8,9 @@ from torch import tensor
 
 import tennis_agents as helper
 from tennis_agents import MADDPG, Batch, Config
-from tennis_lab.learners.plugged_maddpg import PluggedMADDPG
-from tennis_lab.training.folding import actors_of
-from tennis_lab.training.policy import NetworkPolicy
+from tennis_lab.learners.extended import ExtendedMADDPG
+from tennis_lab.learners.folding import actors_of
+from tennis_lab.policies.policy import NetworkPolicy
 
 
 def test_td_target_trusts_the_lower_twin():
@@ -149,7 +149,7 @@ def test_updates_begin_after_the_warm_up_and_keep_their_ratio():
 
 def test_normalisation_folds_into_the_first_layer():
     config = Config(warmup_steps=0, batch_size=8, updates_per_step=0.1)
-    agents = PluggedMADDPG([3, 2], [1, 2], config)
+    agents = ExtendedMADDPG([3, 2], [1, 2], config)
     seen = feed(agents, np.random.default_rng(0), 100)
     assert agents.normaliser.mean == approx(5, abs=0.5)
     assert agents.normaliser.scale == approx(1 / 3, abs=0.05)

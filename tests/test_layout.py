@@ -5,18 +5,22 @@ import ast
 import pytest
 from support import ROOT
 
-ERRORS, HELPER = {"tennis_lab.errors"}, {"tennis_agents"}
-ENVS, LEARNERS, TRAINING, STUDIES, DISPLAY = (
-    {f"tennis_lab.{name}"} for name in ("envs", "learners", "training", "studies", "display")
-)
+BASE = {"errors", "files", "values", "compiling", "provenance"}
+ENVS = BASE | {"envs", "display"}
+POLICIES = ENVS | {"policies", "tennis_agents"}
+LEARNERS = POLICIES | {"learners"}
+TRAINING = LEARNERS | {"recipes", "evaluation", "training"}
 ALLOWED = {
     "tennis_agents.py": set(),
-    "tennis_lab/display": DISPLAY,
-    "tennis_lab/envs": ENVS | ERRORS,
-    "tennis_lab/learners": LEARNERS | HELPER,
-    "tennis_lab/training": TRAINING | LEARNERS | ENVS | DISPLAY | HELPER | ERRORS,
-    "tennis_lab/studies": STUDIES | TRAINING | ENVS | DISPLAY | ERRORS,
-    "unityagents": ENVS | ERRORS | {"unityagents"},
+    "tennis_lab/display": {"display"},
+    "tennis_lab/envs": ENVS,
+    "tennis_lab/policies": POLICIES,
+    "tennis_lab/learners": LEARNERS,
+    "tennis_lab/recipes": LEARNERS | {"recipes"},
+    "tennis_lab/evaluation": POLICIES | {"evaluation"},
+    "tennis_lab/training": TRAINING,
+    "tennis_lab/studies": TRAINING | {"studies"},
+    "unityagents": {"envs", "errors", "unityagents"},
 }
 
 
@@ -25,7 +29,7 @@ def project_imports(path):
         names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
         for name in [node.module] if isinstance(node, ast.ImportFrom) else names:
             if name.startswith(("tennis_", "unityagents")):
-                yield ".".join(name.split(".")[: 2 if name.startswith("tennis_lab") else 1])
+                yield name.removeprefix("tennis_lab.").split(".")[0]
 
 
 @pytest.mark.parametrize("part", ALLOWED)

@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tennis_lab
 from tennis_agents import Config
-from tennis_lab.training.recipes import RECIPES
+from tennis_lab.recipes.catalogue import RECIPES
 
 
 def test_fast_solves_by_the_courses_rule(solved_run):

@@ -9,17 +9,17 @@ import torch
 from numpy.testing import assert_allclose
 from pytest import approx
 
-from tennis_lab.learners.compiled_maddpg import CompiledMADDPG
+from tennis_lab.learners.compiled.maddpg import CompiledMADDPG
 from tennis_lab.learners.ensemble import Ensemble
+from tennis_lab.learners.extended import ExtendedMADDPG, Roster
+from tennis_lab.learners.folding import policy_of
 from tennis_lab.learners.inferring import InferringMADDPG, imitation_loss
-from tennis_lab.learners.plugged_maddpg import PluggedMADDPG, Roster
 from tennis_lab.learners.settings import MaddpgSettings
-from tennis_lab.training.folding import policy_of
 
 SMALL = {"actor_hidden": (16,), "critic_hidden": (24, 16), "batch_size": 16, "warmup_steps": 0}
 PROBE = SMALL | {"batch_size": 64, "reward_scale": 1.0, "warmup_steps": 500, "actor_lr": 3e-3}
 SIZES = [3, 2, 3], [3, 2, 3]
-ENGINES = pytest.mark.parametrize("kind", [PluggedMADDPG, CompiledMADDPG])
+ENGINES = pytest.mark.parametrize("kind", [ExtendedMADDPG, CompiledMADDPG])
 
 
 def play(agents, steps=12, pay=None, seed=0):
@@ -47,7 +47,7 @@ def play(agents, steps=12, pay=None, seed=0):
 )
 def test_the_engines_agree(roster, settings):
     config, found = MaddpgSettings(**SMALL | settings), []
-    for kind in (PluggedMADDPG, CompiledMADDPG):
+    for kind in (ExtendedMADDPG, CompiledMADDPG):
         make = partial(Ensemble, kind) if config.ensemble > 1 else kind
         found.append(play(make(*SIZES, config, 3, roster)))
     for expected, actual in zip(*found, strict=True):
@@ -80,7 +80,7 @@ def test_a_discrete_and_a_continuous_agent_find_their_best_actions(kind):
 
 
 def test_groups_share_one_network_and_a_ddpg_agent_sees_only_itself():
-    agents = PluggedMADDPG(*SIZES, MaddpgSettings(**SMALL), 0, Roster(groups=[[0, 2]], local=[1]))
+    agents = ExtendedMADDPG(*SIZES, MaddpgSettings(**SMALL), 0, Roster(groups=[[0, 2]], local=[1]))
     play(agents)
     assert agents.seen_by == [[0, 2, 1], [1], [2, 0, 1]]
     actions = policy_of(agents)(np.ones((3, 3)))
@@ -88,7 +88,7 @@ def test_groups_share_one_network_and_a_ddpg_agent_sees_only_itself():
 
 
 def test_the_root_of_a_reward_keeps_its_sign_and_scale():
-    agents = PluggedMADDPG([1, 1], [1, 1], MaddpgSettings(reward_power=0.5, reward_scale=10.0))
+    agents = ExtendedMADDPG([1, 1], [1, 1], MaddpgSettings(reward_power=0.5, reward_scale=10.0))
     agents.observe([[0], [0]], [[0], [0]], [-4, 0.25], [[0], [0]], [True, True])
     assert agents.buffer.sample(1, agents.rng).rewards[0] == approx([-20, 5])
 

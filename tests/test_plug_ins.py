@@ -9,18 +9,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import numbered_step
 
 from tennis_agents import critic_loss
-from tennis_lab.learners.action_repeat import ActionRepeat
-from tennis_lab.learners.compiled_maddpg import CompiledMADDPG
-from tennis_lab.learners.plugged_maddpg import PluggedMADDPG
+from tennis_lab.learners.compiled.maddpg import CompiledMADDPG
+from tennis_lab.learners.extended import ExtendedMADDPG
+from tennis_lab.learners.folding import policy_of
 from tennis_lab.learners.settings import MaddpgSettings
-from tennis_lab.training.folding import policy_of
+from tennis_lab.learners.wrappers import ActionRepeat
 
 PLAIN = {"reward_scale": 1.0, "warmup_steps": 0, "batch_size": 8, "buffer_size": 100}
 LOCAL = {"centralised_critic": False}
 SEEN = np.zeros((4000, 2, 1), np.float32)
 
 
-def learner(kind=PluggedMADDPG, **settings):
+def learner(kind=ExtendedMADDPG, **settings):
     return kind([1, 1], [1, 1], MaddpgSettings(**PLAIN | settings))
 
 
@@ -123,7 +123,7 @@ def test_agents_start_alike_only_if_asked_and_then_part(same):
     assert not alike()
 
 
-@pytest.mark.parametrize("kind", [PluggedMADDPG, CompiledMADDPG])
+@pytest.mark.parametrize("kind", [ExtendedMADDPG, CompiledMADDPG])
 def test_batch_norm_learns_statistics_in_updates_and_plays_by_them(kind):
     agents = learner(kind, batch_norm="all", normalise_observations=False, soft_update=1.0)
     team = agents.teams[0]

@@ -6,7 +6,7 @@ import torch
 from pytest import approx
 
 from tennis_agents import MADDPG, Config
-from tennis_lab.learners.compiled_maddpg import CompiledMADDPG
+from tennis_lab.learners.compiled.maddpg import CompiledMADDPG
 
 ENVS = 32
 PROBE = {

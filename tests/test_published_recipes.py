@@ -8,8 +8,8 @@ from support import BRIEF, flags
 
 import tennis_lab
 from tennis_lab.envs.tennis import SPEC
+from tennis_lab.recipes.catalogue import RECIPES
 from tennis_lab.training.assembly import make_learner
-from tennis_lab.training.recipes import RECIPES
 
 PUBLISHED = ("maddpg-per", "maddpg-warmup", "ddpg-pair", "maddpg-batchnorm", "ddpg-single")
 LOCAL = {"centralised_critic": False}

@@ -97,7 +97,7 @@ def test_a_study_survives_a_killed_worker(cluster):
             next(
                 each
                 for each in node.children(recursive=True)
-                if "carry_out" in " ".join(each.cmdline())
+                if "run_job" in " ".join(each.cmdline())
             ).kill()
             process.wait(600)
         finally:

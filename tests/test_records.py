@@ -9,7 +9,7 @@ from support import ROOT
 
 import tennis_lab
 from tennis_lab.envs.tennis import Tennis
-from tennis_lab.training.watching import flight
+from tennis_lab.evaluation.watching import flight
 
 
 @pytest.fixture(scope="module")

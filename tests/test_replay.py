@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from tennis_agents import MADDPG, Config, ReplayBuffer, Transition
-from tennis_lab.learners.compiled_replay import CompiledBuffer
+from tennis_lab.learners.compiled.replay import CompiledBuffer
 
 
 def naive_row(history, time, env, agent, n_steps, discount):

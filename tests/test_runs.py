@@ -14,10 +14,10 @@ from numba import njit
 from support import BRIEF, TENNIS, flags, wait_until
 
 import tennis_lab
+from tennis_lab.compiling import compile_notice
 from tennis_lab.envs.tennis import Tennis
 from tennis_lab.errors import DivergedError, RunFolderError
-from tennis_lab.training.compiling import compile_notice
-from tennis_lab.training.files import replacing
+from tennis_lab.files import replacing
 from tennis_lab.training.loop import Listener
 
 
@@ -83,7 +83,7 @@ def test_budgets_and_targets_stop_a_run():
 def test_best_is_the_best_evaluated_and_latest_is_the_last(monkeypatch):
     scores = iter([0.1, 0.7, 0.2])
     monkeypatch.setattr(
-        tennis_lab.training.evaluation.Evaluation, "mean", property(lambda _: next(scores))
+        tennis_lab.evaluation.scoring.Evaluation, "mean", property(lambda _: next(scores))
     )
     run = train(evaluate_every=500)
     assert (run.summary["best_evaluation"], run.policy.origin["steps"]) == (0.7, 1000)

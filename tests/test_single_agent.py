@@ -17,11 +17,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tennis_lab
 from tennis_agents import Config, ReplayBuffer
+from tennis_lab.learners.folding import policy_of
 from tennis_lab.learners.replay_transforms import Mirrored
+from tennis_lab.policies.preprocessing import Preprocessing
+from tennis_lab.recipes.catalogue import RECIPES
 from tennis_lab.training.assembly import make_learner
-from tennis_lab.training.folding import policy_of
-from tennis_lab.training.recipes import RECIPES
-from tennis_lab.training.views import View
 
 
 def brief(env, recipe=None, **settings):
@@ -47,7 +47,7 @@ def test_a_gymnasium_game_is_learnt(env, score):
 
 
 def test_a_view_stacks_frames_newest_first_with_their_actions():
-    view = View(previous_action=True, frames=2)
+    view = Preprocessing(previous_action=True, frames=2)
     first = view.first(np.float32([[[7]]]), 2)
     assert first.ravel().tolist() == [7, 0, 0, 7, 0, 0]
     after = view.following(first, np.float32([[[0, 1]]]), np.float32([[[8]]]))

@@ -16,10 +16,10 @@ from support import BRIEF, TENNIS, flags, wait_until
 import tennis_lab
 from tennis_lab.envs.tennis import Tennis
 from tennis_lab.errors import SettingsError
+from tennis_lab.recipes.catalogue import RECIPES
 from tennis_lab.studies.identity import run_key
-from tennis_lab.studies.plan import make_arms, read_seeds, read_study_file
+from tennis_lab.studies.plan import make_variants, read_seeds, read_study_file
 from tennis_lab.studies.results import run_folder
-from tennis_lab.training.recipes import RECIPES
 
 HOSTILE = '=HYPERLINK("x") <script>alert(1)</script> $\\frac$ {{ 7*7 }} é'
 CLEAN = """name = "é"
@@ -61,7 +61,7 @@ def test_ways_to_give_seeds(given, seeds):
 
 
 def test_arms_are_recipes_times_settings():
-    arms = make_arms(
+    arms = make_variants(
         "tennis", ["fast", "maddpg"], {"envs": 2}, {"actor-hidden": [[8, 8], "4"]}, {}, 1
     )
     assert [arm.name for arm in arms] == [
@@ -83,7 +83,9 @@ def test_files_as_people_save_them_read_alike(text):
     def planned(content):
         Path("study.toml").write_bytes(content.encode())
         read = read_study_file(Path("study.toml"))
-        arms = make_arms("tennis", read["recipes"], read["settings"], read["vary"], read["arms"], 1)
+        arms = make_variants(
+            "tennis", read["recipes"], read["settings"], read["vary"], read["arms"], 1
+        )
         return read["name"], read_seeds(read["seeds"]), arms
 
     assert planned(text) == planned(CLEAN)

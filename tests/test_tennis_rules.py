@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import tennis_lab
-from tennis_lab.envs import tennis_physics as physics
-from tennis_lab.envs.tennis import Tennis
-from tennis_lab.envs.tennis_senses import motion
+from tennis_lab.envs.tennis import Tennis, physics
+from tennis_lab.envs.tennis.features import motion
 
 IDLE = np.zeros((1, 2, 2))
 FAR = [[-10, -1.8522, 0, 0]] * 2

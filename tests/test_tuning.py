@@ -6,10 +6,10 @@ from support import BRIEF, flags
 
 import tennis_lab
 from tennis_lab.errors import RunFolderError
+from tennis_lab.files import write_json
+from tennis_lab.recipes.catalogue import RECIPES, find_recipe
 from tennis_lab.studies import tuning
 from tennis_lab.studies.job import RESULT_FILE
-from tennis_lab.training.files import write_json
-from tennis_lab.training.recipes import RECIPES, find_recipe
 
 
 @pytest.mark.slow
@@ -56,7 +56,7 @@ class InstantWorkers:
 
 def test_a_search_prunes_resumes_and_finds_the_optimum(monkeypatch):
     workers = InstantWorkers()
-    monkeypatch.setattr(tuning, "hire", lambda *_: workers)
+    monkeypatch.setattr(tuning, "make_workers", lambda *_: workers)
     monkeypatch.setattr(tuning, "study", lambda **_: None)
     early = tennis_lab.tune(search={"discount": "0:1"}, trials=8, out="t").trials
     result = tennis_lab.tune(search={"discount": "0:1"}, trials=25, out="t")

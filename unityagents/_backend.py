@@ -4,16 +4,15 @@ import os
 import sys
 from collections.abc import Callable
 
+from tennis_lab.envs.registry import GAMES
 from tennis_lab.envs.unity.builds import PathLike, build_exists, game_named_by
 from tennis_lab.envs.unity.exchange import Player
-from tennis_lab.envs.unity.simulated import SimulatedBanana, SimulatedTennis
 from unityagents.exception import UnityEnvironmentException
 
 BACKEND_VARIABLE = "UNITYAGENTS_BACKEND"
 BACKENDS = ("auto", "simulator", "unity")
 SIMULATORS: dict[str, Callable[[int], Player]] = {
-    "Tennis": SimulatedTennis,
-    "Banana": SimulatedBanana,
+    name.capitalize(): game.player for name, game in GAMES.items() if game.player
 }
 
 

@@ -16,10 +16,11 @@ from gymnasium.spaces import Box
 from tennis_agents import Normaliser
 from tennis_lab.envs.contract import Floats, Step
 from tennis_lab.envs.tennis import Tennis
+from tennis_lab.recipes.catalogue import RECIPES
 from tennis_lab.training.progress import Progress
-from tennis_lab.training.recipes import FAST, RECIPES
 
 COURTS = RECIPES["fast"].run.envs
+FAST: Any = RECIPES["fast"].learner
 # AgileRL shares weights between agents whose names share a prefix.
 SEPARATE, SHARED = ["left", "right"], ["racket_0", "racket_1"]
 

@@ -9,10 +9,11 @@ from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from tennis_lab.envs.tennis import Tennis
+from tennis_lab.recipes.catalogue import RECIPES
 from tennis_lab.training.progress import Progress
-from tennis_lab.training.recipes import FAST, RECIPES
 
 COURTS = RECIPES["fast"].run.envs
+FAST: Any = RECIPES["fast"].learner
 
 
 class Rackets(VecEnv):

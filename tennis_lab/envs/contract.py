@@ -4,7 +4,7 @@ Arrays are laid out (environment, agent, feature), float32, padded with zeros to
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
@@ -15,6 +15,7 @@ from tennis_lab.errors import SettingsError
 
 Floats = NDArray[np.float32]
 Flags = NDArray[np.bool_]
+STEP_SECONDS = 0.1  # In Udacity's games.
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,9 @@ class Step(NamedTuple):
         return {name: round(float(each[env]), 6) for name, each in (self.figures or {}).items()}
 
 
+Steps = Iterator[tuple[Floats, Step]]  # Each step, with the observations that it began from.
+
+
 def stacked(steps: list[tuple[Any, ...]]) -> Step:
     """One step of a batch, from the same parts of each copy's."""
     parts: list[Any] = [np.stack(part) for part in zip(*steps, strict=True)]
@@ -153,3 +157,18 @@ class BatchedEnv(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+class Game(NamedTuple):
+    """The record that registers one of our simulators.
+
+    What is slow to import is named as "module:function", and imported when it is needed.
+    """
+
+    spec: EnvSpec
+    make: Callable[..., BatchedEnv]  # Takes count, seed and episode_steps.
+    scene: str  # Animates (game, steps, seconds).
+    recodings: dict[str, Recoding]
+    player: Any = None  # The class that stands in for its Unity build.
+    parallel_env: str | None = None
+    gymnasium_id: str | None = None

@@ -1,7 +1,9 @@
-"""A game and its options as one piece of text, such as `mpe2.simple_spread_v4(N=4)`."""
+"""Games and agents as text: `mpe2.simple_spread_v4(N=4)`, or `agent_*`."""
 
 import ast
 import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 from tennis_lab.errors import SettingsError
@@ -35,3 +37,16 @@ def join_label(name: str, options: dict[str, Any]) -> str:
         raise SettingsError(f"{bad[0]!r} cannot be the name of a game's option.")
     written = ", ".join(f"{key}={value!r}" for key, value in sorted(options.items()))
     return f"{name}({written})" if options else name
+
+
+def agents_named(text: str, names: Sequence[str], where: str) -> list[int]:
+    """Names are parted by commas, and * stands for anything."""
+    found: set[int] = set()
+    for pattern in filter(None, map(str.strip, text.split(","))):
+        own = {i for i, name in enumerate(names) if name == pattern or fnmatchcase(name, pattern)}
+        if not own:
+            raise SettingsError(
+                f"{where} names {pattern!r}, which is no agent. They are: {', '.join(names)}."
+            )
+        found |= own
+    return sorted(found)

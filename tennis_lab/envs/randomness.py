@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from tennis_lab.compiling import jit
 
 
 def copy_seeds(seed: int | None, count: int) -> NDArray[np.uint64]:
@@ -12,7 +13,7 @@ def copy_seeds(seed: int | None, count: int) -> NDArray[np.uint64]:
     return np.random.SeedSequence(seed).generate_state(count, np.uint64).astype(np.uint64)
 
 
-@njit(cache=True)
+@jit
 def uniform(game: Any) -> float:
     """SplitMix64 (Steele, Lea and Flood 2014), on the field `random` of a record."""
     game.random += np.uint64(0x9E3779B97F4A7C15)

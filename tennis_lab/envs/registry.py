@@ -3,15 +3,15 @@
 import importlib.util
 import inspect
 import os
+import pkgutil
 import re
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from tennis_lab.envs.banana import Banana
+from tennis_lab.envs import banana, tennis
 from tennis_lab.envs.contract import BatchedEnv, EnvSpec
 from tennis_lab.envs.labels import join_label, split_label
-from tennis_lab.envs.tennis import Tennis
 from tennis_lab.envs.unity.builds import build_exists, game_named_by
 from tennis_lab.errors import SettingsError, import_extra, suggestion
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 # build, or a factory. A factory with parameters `count` and `seed` returns a BatchedEnv; any other
 # is called with nothing, and returns a PettingZoo ParallelEnv or a Gymnasium Env.
 EnvSource = str | os.PathLike[str] | Callable[..., Any]
-GAMES: dict[str, type[Tennis] | type[Banana]] = {"tennis": Tennis, "banana": Banana}
+GAMES = {game.spec.name: game for game in (tennis.GAME, banana.GAME)}
 # Such as CartPole-v1, or package.module:Space/Name-v0, which imports the module that registers it.
 GYMNASIUM_ID = re.compile(r"([\w.]+:)?([\w-]+/)?[\w.-]+-v\d+")
 
@@ -96,7 +96,7 @@ def check_env(env: EnvSource) -> None:
 def spec_of(env: EnvSource) -> EnvSpec:
     """What a game is. A build is not launched to ask: it is Banana if so named, or else Tennis."""
     if not callable(env) and not is_gymnasium_id(env) and not is_module(env):
-        return GAMES.get(game_named_by(env), Tennis).spec
+        return GAMES.get(game_named_by(env), tennis.GAME).spec
     with make_env(env) as game:
         return game.spec
 
@@ -117,7 +117,7 @@ def make_env(
     drawing = {"render_mode": "rgb_array"} if drawn else {}
     if (label := env_label(env)) in GAMES:
         limit = {} if episode_steps is None else {"episode_steps": episode_steps}
-        return GAMES[label](count, seed, **limit)
+        return GAMES[label].make(count, seed, **limit)
     if is_gymnasium_id(env):
         from tennis_lab.envs.gymnasium_adapter import GymnasiumBatch, make_gymnasium
 
@@ -184,11 +184,12 @@ def _from_factory(
 
 def parallel_env(name: str = "tennis", **options: Any) -> "ParallelEnv":
     """A built-in game as a PettingZoo `ParallelEnv`. The first of `possible_agents` is A."""
-    from tennis_lab.envs.tennis_parallel import ParallelTennis
-
-    if name.lower() != "tennis":
+    game = GAMES.get(name.lower())
+    if game is None:
+        raise SettingsError(f"Unknown game {name!r}. {suggestion(name, GAMES)}")
+    if game.parallel_env is None:
         raise SettingsError(
-            f"Unknown game {name!r}. The one for several agents is tennis. Banana is a Gymnasium "
-            'environment: gymnasium.make("tennis_lab.envs.banana_gym:Banana-v0").'
+            f"{name} has one agent, so it is a Gymnasium environment: "
+            f'gymnasium.make("{game.gymnasium_id}").'
         )
-    return ParallelTennis(**options)
+    return pkgutil.resolve_name(game.parallel_env)(**options)

@@ -1,1 +1,1 @@
-"""What plugs into the helper module or stands beside it."""
+"""The learner contract, what extends the helper module, and DQN."""

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from tennis_agents import Array, Batch, Transition, Update
-from tennis_lab.learners.plugged_maddpg import PluggedMADDPG, Roster
+from tennis_lab.learners.extended import ExtendedMADDPG, Roster
 from tennis_lab.learners.replay_transforms import BufferWrapper, storage_of
 from tennis_lab.learners.settings import MaddpgSettings, refuse
 
@@ -50,7 +50,7 @@ class Labelled(BufferWrapper):
         self.counts = np.bincount(self.labels, minlength=len(self.counts))
 
 
-class Ensemble(PluggedMADDPG):
+class Ensemble(ExtendedMADDPG):
     """Each side draws one of its sub-policies for an episode. Each of those has its own critic.
 
     The `members` hold the networks. This holds the buffer, the noise and the counts.
@@ -60,7 +60,7 @@ class Ensemble(PluggedMADDPG):
 
     def __init__(
         self,
-        kind: type[PluggedMADDPG],
+        kind: type[ExtendedMADDPG],
         observation_sizes: Sequence[int],
         action_sizes: Sequence[int],
         config: MaddpgSettings,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from tennis_agents import Batch, Update, perceptron
-from tennis_lab.learners.plugged_maddpg import PluggedMADDPG
+from tennis_lab.learners.extended import ExtendedMADDPG
 from tennis_lab.learners.replay_transforms import storage_of
 
 ENTROPY_BONUS = 1e-3
@@ -23,7 +23,7 @@ def imitation_loss(outputs: Tensor, actions: Tensor, weights: Tensor, discrete: 
     return (weights * ((ENTROPY_BONUS * logs.exp() - actions) * logs).sum(dim=-1)).mean()
 
 
-class InferringMADDPG(PluggedMADDPG):
+class InferringMADDPG(ExtendedMADDPG):
     """A critic's target asks models of the other agents, fitted to what they were seen to do.
 
     Every observer sees the same actions, so one model of each agent serves all the others.

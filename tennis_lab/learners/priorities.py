@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 
 from tennis_agents import Array, Batch, ReplayBuffer, Transition
+from tennis_lab.compiling import jit
 from tennis_lab.learners.replay_transforms import BufferWrapper
 from tennis_lab.learners.settings import CommonSettings
 
 
-@njit(cache=True)
+@jit
 def _set(nodes: Array, rows: Array, values: Array) -> None:
     for index in range(len(rows)):
         node = len(nodes) // 2 + rows[index]
@@ -22,7 +22,7 @@ def _set(nodes: Array, rows: Array, values: Array) -> None:
             nodes[node] = nodes[2 * node] + nodes[2 * node + 1]
 
 
-@njit(cache=True)
+@jit
 def _find(nodes: Array, shares: Array) -> Array:
     rows = np.empty(len(shares), np.int64)
     for index in range(len(shares)):

@@ -8,7 +8,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from tennis_lab.envs.registry import EnvSource, env_label
-from tennis_lab.training.recipes import Recipe
+from tennis_lab.recipes.catalogue import Recipe
 
 MAX_DEPTH = 8
 

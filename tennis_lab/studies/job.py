@@ -14,11 +14,11 @@ import psutil
 
 from tennis_lab.envs.registry import EnvSource
 from tennis_lab.errors import DivergedError
-from tennis_lab.training.evaluation import Evaluation, score_policy
-from tennis_lab.training.files import read_json, write_json
-from tennis_lab.training.loading import load
+from tennis_lab.evaluation.scoring import Evaluation, score_policy
+from tennis_lab.files import read_json, write_json
+from tennis_lab.policies.loading import load
+from tennis_lab.recipes.catalogue import Recipe
 from tennis_lab.training.loop import Listener, Loop, Report
-from tennis_lab.training.recipes import Recipe
 from tennis_lab.training.run import Run
 from tennis_lab.training.session import train
 
@@ -82,7 +82,7 @@ def is_finished(result: dict[str, Any] | None) -> bool:
     return result is not None and result["status"] != "crashed"
 
 
-def carry_out(job: Job, folder: Path) -> None:
+def run_job(job: Job, folder: Path) -> None:
     """Train, or go on training, and score the weights on games that did not choose them."""
     logging.getLogger("tennis_lab").setLevel(logging.ERROR)  # The results say which runs stalled.
     try:

@@ -9,11 +9,11 @@ from tqdm.auto import tqdm
 
 from tennis_lab.envs.registry import EnvSource
 from tennis_lab.errors import RunFolderError, SettingsError, suggestion
+from tennis_lab.evaluation.scoring import evaluate
+from tennis_lab.policies.loading import load
+from tennis_lab.policies.mixing import mixed
+from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.studies.results import MATCHES_FILE, NOT_RUN, Study, run_folder, write_csv
-from tennis_lab.training.evaluation import evaluate
-from tennis_lab.training.loading import load
-from tennis_lab.training.mixing import mixed
-from tennis_lab.training.policy import NetworkPolicy
 
 
 def _first_side(policy: NetworkPolicy) -> str:

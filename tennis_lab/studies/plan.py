@@ -10,12 +10,13 @@ from typing import Any
 
 from tennis_lab.envs.registry import EnvSource, default_recipe, is_build, spec_of
 from tennis_lab.errors import SettingsError
+from tennis_lab.recipes.catalogue import RECIPES, Recipe, RecipeSource
+from tennis_lab.recipes.settings import FIELDS, read_settings, setting_name
+from tennis_lab.recipes.toml_files import as_table, known_keys, read_toml
 from tennis_lab.studies.identity import run_key
 from tennis_lab.training.assembly import check_fit
-from tennis_lab.training.recipes import RECIPES, Recipe, RecipeSource
 from tennis_lab.training.session import plan_run
-from tennis_lab.training.settings import FIELDS, read_seed, read_settings, setting_name, shown
-from tennis_lab.training.toml_files import as_table, known_keys, read_toml
+from tennis_lab.values import read_seed, shown
 
 MAX_RUNS = 10_000
 FILE_KEYS = ("name", "notes", "env", "recipe", "recipes", "seeds", "settings", "vary", "arms")
@@ -23,7 +24,7 @@ Seeds = int | str | Sequence[int | str]
 
 
 @dataclass(frozen=True)
-class Arm:
+class Variant:
     """One recipe with one choice of settings, to be run on every seed."""
 
     name: str
@@ -62,14 +63,14 @@ def read_seeds(given: Seeds) -> list[int]:
     return list(dict.fromkeys(read_seed(seed) for part in parts for seed in part))
 
 
-def make_arms(
+def make_variants(
     env: EnvSource,
     recipes: RecipeSource | Sequence[RecipeSource] | None,
     settings: dict[str, Any],
     vary: dict[str, Any],
     arms: dict[str, dict[str, Any]],
     seed_count: int,
-) -> list[Arm]:
+) -> list[Variant]:
     """Every recipe, with every named arm's changes, with every combination of `vary`."""
     sources = as_list(recipes or default_recipe(env))
     grid = {setting_name(name): as_list(values) for name, values in vary.items()}
@@ -83,7 +84,7 @@ def make_arms(
     if (count := len(starts) * math.prod(map(len, grid.values())) * seed_count) > MAX_RUNS:
         raise _too_many(count)
 
-    made: dict[str, Arm] = {}
+    made: dict[str, Variant] = {}
     spec = None if callable(env) or is_build(env) else spec_of(env)
     for (name, source, changes), values in itertools.product(
         starts, itertools.product(*grid.values())
@@ -94,7 +95,7 @@ def make_arms(
             check_fit(recipe, spec)
         parts = [recipe.name] if not name or (len(sources) > 1 and source in sources) else []
         parts += [name] * bool(name) + [f"{key}={shown(value)}" for key, value in point.items()]
-        arm = Arm(" ".join(parts), recipe, run_key(env, recipe))
+        arm = Variant(" ".join(parts), recipe, run_key(env, recipe))
         if made.setdefault(arm.name, arm).key != arm.key:
             raise SettingsError(f"Two different arms are both called {arm.name!r}. Rename one.")
     return list(made.values())

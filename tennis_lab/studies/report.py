@@ -9,10 +9,10 @@ import pandas as pd
 
 from tennis_lab.display.page import Section, render_page
 from tennis_lab.errors import RunFolderError, SettingsError
+from tennis_lab.files import replacing
 from tennis_lab.studies.results import Study
-from tennis_lab.training.files import replacing
 from tennis_lab.training.run import Run
-from tennis_lab.training.settings import shown
+from tennis_lab.values import shown
 
 TO_THE_SOLVE = (
     "Seconds, episodes and steps are to the solve, and a run that did not solve counts as slower "

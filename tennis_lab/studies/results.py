@@ -12,9 +12,9 @@ import pandas as pd
 from tennis_lab.display import study_plots
 from tennis_lab.display.style import Picture
 from tennis_lab.errors import RunFolderError, SettingsError, suggestion
+from tennis_lab.files import has_stamp, read_json, replacing
 from tennis_lab.studies import comparison, statistics
 from tennis_lab.studies.job import EVALUATED, FIGURES
-from tennis_lab.training.files import has_stamp, read_json, replacing
 
 MEASURES = ("seconds", "episodes", "steps")
 RUN_COLUMNS = ["arm", "key", "seed", *FIGURES, *EVALUATED, "error"]

@@ -14,13 +14,13 @@ from tqdm import tqdm
 
 from tennis_lab.envs.registry import EnvSource, check_env, env_label
 from tennis_lab.errors import RunFolderError
+from tennis_lab.files import sole_writer, stamp, write_json
+from tennis_lab.recipes.catalogue import RecipeSource
+from tennis_lab.recipes.settings import read_settings
 from tennis_lab.studies.job import RESULT_FILE, Job, is_finished, read_result
-from tennis_lab.studies.plan import Seeds, make_arms, read_seeds, read_study_file
+from tennis_lab.studies.plan import Seeds, make_variants, read_seeds, read_study_file
 from tennis_lab.studies.results import NOT_RUN, Study, run_folder, write_tables
-from tennis_lab.studies.workers import Workers, hire
-from tennis_lab.training.files import sole_writer, stamp, write_json
-from tennis_lab.training.recipes import RecipeSource
-from tennis_lab.training.settings import read_settings
+from tennis_lab.studies.workers import Workers, make_workers
 
 logger = logging.getLogger("tennis_lab")
 DEFAULT_SEEDS, SECONDS_BETWEEN_WRITES = 5, 10
@@ -54,7 +54,7 @@ def study(
     env = env or stored.get("env", "tennis")
     check_env(env)
     seed_list = read_seeds(stored.get("seeds", DEFAULT_SEEDS) if seeds is None else seeds)
-    planned = make_arms(
+    planned = make_variants(
         env,
         recipes or stored.get("recipes"),
         read_settings(stored.get("settings", {})) | read_settings(settings),
@@ -85,7 +85,7 @@ def study(
     with sole_writer(folder):
         results = {run: read_result(run_folder(folder, *run)) for run in jobs}
         pending = {run: job for run, job in jobs.items() if not is_finished(results[run])}
-        pool = hire(workers, ray) if pending else None
+        pool = make_workers(workers, ray) if pending else None
         write_json(folder / "study.json", plan)
         write_tables(folder, plan, results)
         if pool:

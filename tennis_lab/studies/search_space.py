@@ -3,9 +3,10 @@
 from typing import Any, NamedTuple
 
 from tennis_lab.errors import SettingsError
-from tennis_lab.training.recipes import Recipe
-from tennis_lab.training.settings import read_settings, setting_name, shown
-from tennis_lab.training.toml_files import known_keys
+from tennis_lab.recipes.catalogue import Recipe
+from tennis_lab.recipes.settings import read_settings, setting_name
+from tennis_lab.recipes.toml_files import known_keys
+from tennis_lab.values import shown
 
 
 class Dimension(NamedTuple):

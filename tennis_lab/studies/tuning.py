@@ -14,18 +14,19 @@ from tqdm import tqdm
 
 from tennis_lab.envs.registry import EnvSource, check_env, default_recipe
 from tennis_lab.errors import RunFolderError, SettingsError, TennisError, import_extra
+from tennis_lab.files import replacing, sole_writer
+from tennis_lab.recipes.catalogue import RECIPES, Recipe, RecipeSource, find_recipe
+from tennis_lab.recipes.settings import read_settings
+from tennis_lab.recipes.toml_files import as_table, read_toml
 from tennis_lab.studies.identity import run_key
 from tennis_lab.studies.job import Job, read_result
 from tennis_lab.studies.plan import MAX_RUNS, beside
 from tennis_lab.studies.results import MEASURES, Study, run_folder, write_csv
 from tennis_lab.studies.runner import default_folder, study
 from tennis_lab.studies.search_space import Dimension, read_space
-from tennis_lab.studies.workers import Workers, hire
-from tennis_lab.training.files import replacing, sole_writer
-from tennis_lab.training.recipes import RECIPES, Recipe, RecipeSource, find_recipe
+from tennis_lab.studies.workers import Workers, make_workers
 from tennis_lab.training.session import plan_run
-from tennis_lab.training.settings import read_settings, read_value
-from tennis_lab.training.toml_files import as_table, read_toml
+from tennis_lab.values import read_value
 
 OBJECTIVES = (*MEASURES, "evaluation")
 FIRST_FRESH_SEED = 1000
@@ -140,7 +141,7 @@ def tune(
     with sole_writer(folder):
         question = [run_key(env, start), space, options["seeds"], options["objective"]]
         record = _open_search(folder, json.dumps(question, sort_keys=True))
-        pool = hire(workers, ray)
+        pool = make_workers(workers, ray)
         try:
             judge = Objective(env, start, space, options, folder, pool)
             _search(record, judge, options["trials"], progress)

@@ -10,8 +10,8 @@ from typing import Protocol
 import loky
 
 from tennis_lab.errors import SettingsError, TennisError, import_extra
-from tennis_lab.studies.job import RESULT_FILE, Job, carry_out, record_crash
-from tennis_lab.training.files import replacing
+from tennis_lab.files import replacing
+from tennis_lab.studies.job import RESULT_FILE, Job, record_crash, run_job
 
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 IDLE_SECONDS, RAY_RETRIES, MAX_WORKERS = 60, 2, 1024
@@ -50,7 +50,7 @@ class LocalWorkers:
     def run(self, job: Job, folder: Path) -> None:
         slot = self.free.get()
         try:
-            self.executors[slot].submit(carry_out, job, folder.absolute()).result()
+            self.executors[slot].submit(run_job, job, folder.absolute()).result()
         except Exception as error:
             if not self.closed:
                 died = isinstance(error, loky.BrokenProcessPool)
@@ -68,10 +68,10 @@ class LocalWorkers:
             executor.shutdown(kill_workers=True)
 
 
-def _carry_out_elsewhere(job: Job) -> dict[str, bytes]:
+def _run_job_elsewhere(job: Job) -> dict[str, bytes]:
     """Nodes need share no disk: a run's files travel back as its return value."""
     with tempfile.TemporaryDirectory(prefix="tennis-run-") as scratch:
-        carry_out(job, Path(scratch))
+        run_job(job, Path(scratch))
         kept = (path for path in Path(scratch).iterdir() if path.name != "checkpoint.pt")
         return {path.name: path.read_bytes() for path in kept if not path.name.startswith(".")}
 
@@ -89,7 +89,7 @@ class RayWorkers:
             except (ConnectionError, ValueError, self.ray.exceptions.RayError) as error:
                 raise TennisError(f"Cannot reach a Ray cluster at {address}: {error}") from error
         self.count = count or max(int(self.ray.cluster_resources().get("CPU", 1)), 1)
-        self.task = self.ray.remote(num_cpus=1, max_retries=RAY_RETRIES)(_carry_out_elsewhere)
+        self.task = self.ray.remote(num_cpus=1, max_retries=RAY_RETRIES)(_run_job_elsewhere)
         self.running: set[object] = set()
 
     def run(self, job: Job, folder: Path) -> None:
@@ -114,7 +114,7 @@ class RayWorkers:
             self.ray.shutdown()
 
 
-def hire(count: int | None, ray: str | None) -> Workers:
+def make_workers(count: int | None, ray: str | None) -> Workers:
     if count is not None and not 1 <= count <= MAX_WORKERS:
         raise SettingsError(f"workers must be between 1 and {MAX_WORKERS}, not {count}.")
     return RayWorkers(ray, count) if ray else LocalWorkers(count)

@@ -1,1 +1,1 @@
-"""Recipes, the one training loop, evaluation, run folders and weight files."""
+"""The one training loop, its listeners and run folders."""

@@ -8,23 +8,24 @@ import psutil
 
 from tennis_lab.envs.contract import EnvSpec
 from tennis_lab.errors import SettingsError
-from tennis_lab.learners import compiled_dqn, compiled_maddpg
-from tennis_lab.learners.action_repeat import ActionRepeat
+from tennis_lab.learners.compiled import dqn as compiled_dqn
+from tennis_lab.learners.compiled import maddpg as compiled_maddpg
 from tennis_lab.learners.contract import Learner
 from tennis_lab.learners.dqn import DQN
 from tennis_lab.learners.ensemble import Ensemble
+from tennis_lab.learners.extended import ExtendedMADDPG
 from tennis_lab.learners.inferring import InferringMADDPG
-from tennis_lab.learners.plugged_maddpg import PluggedMADDPG
 from tennis_lab.learners.replay_transforms import Mirrored
+from tennis_lab.learners.roster import roster_of
 from tennis_lab.learners.settings import DqnSettings, MaddpgSettings
-from tennis_lab.training.recipes import Recipe
-from tennis_lab.training.rosters import roster_of
-from tennis_lab.training.views import View, Viewed
+from tennis_lab.learners.wrappers import ActionRepeat, Preprocessed
+from tennis_lab.policies.preprocessing import Preprocessing
+from tennis_lab.recipes.catalogue import Recipe
 
 
 def check_fit(plan: Recipe, spec: EnvSpec) -> None:
     """Refuse a recipe that cannot learn this game."""
-    config, view = plan.learner, View.of(plan.learner)
+    config, view = plan.learner, Preprocessing.of(plan.learner)
     if isinstance(config, DqnSettings):
         if not spec.discrete or len(spec.agents) > 1:
             raise SettingsError(
@@ -42,7 +43,7 @@ def check_fit(plan: Recipe, spec: EnvSpec) -> None:
 
 
 def make_learner(plan: Recipe, spec: EnvSpec, seed: int) -> Learner:
-    config, engine, view = plan.learner, plan.run.engine, View.of(plan.learner)
+    config, engine, view = plan.learner, plan.run.engine, Preprocessing.of(plan.learner)
     check_fit(plan, spec)
     _check_memory(config, max(view.input_sizes(spec)), spec)
     compiled = engine == "compiled" or (engine == "auto" and config.device == "cpu")
@@ -54,23 +55,25 @@ def make_learner(plan: Recipe, spec: EnvSpec, seed: int) -> Learner:
     except ValueError as error:
         raise SettingsError(str(error)) from error
     if view.changes_inputs:
-        learner = Viewed(learner, view, spec)
+        learner = Preprocessed(learner, view, spec)
     return ActionRepeat(learner, view.action_repeat) if view.action_repeat > 1 else learner
 
 
 def _maddpg(
-    config: MaddpgSettings, view: View, spec: EnvSpec, seed: int, compiled: bool
+    config: MaddpgSettings, view: Preprocessing, spec: EnvSpec, seed: int, compiled: bool
 ) -> Learner:
     given = view.input_sizes(spec), spec.action_sizes, config, seed, roster_of(config, spec)
     if config.infer_policies:
         return InferringMADDPG(*given)
     if compiled:
         compiled_maddpg.compile_now()
-    kind = compiled_maddpg.CompiledMADDPG if compiled else PluggedMADDPG
+    kind = compiled_maddpg.CompiledMADDPG if compiled else ExtendedMADDPG
     return Ensemble(kind, *given) if config.ensemble > 1 else kind(*given)
 
 
-def _dqn(config: DqnSettings, view: View, spec: EnvSpec, seed: int, compiled: bool) -> Learner:
+def _dqn(
+    config: DqnSettings, view: Preprocessing, spec: EnvSpec, seed: int, compiled: bool
+) -> Learner:
     if compiled:
         compiled_dqn.compile_now()
     low, high = (

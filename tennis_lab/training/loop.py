@@ -12,8 +12,8 @@ import numpy as np
 from tennis_agents import Array, Update
 from tennis_lab.envs.contract import BatchedEnv
 from tennis_lab.learners.contract import Learner
+from tennis_lab.recipes.settings import RunSettings
 from tennis_lab.training.progress import Progress, Row
-from tennis_lab.training.settings import RunSettings
 
 SAMPLED_OBSERVATIONS = 256
 

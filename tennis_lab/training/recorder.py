@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from tennis_lab.errors import RunFolderError, WeightsError
-from tennis_lab.training.files import has_stamp, replacing, stamp, write_json
+from tennis_lab.files import has_stamp, replacing, stamp, write_json
+from tennis_lab.policies.policy import NetworkPolicy
+from tennis_lab.policies.weights import read_tensors, save_policy, save_tensors
 from tennis_lab.training.loop import Listener, Loop, Report
-from tennis_lab.training.policy import NetworkPolicy
 from tennis_lab.training.progress import Row
 from tennis_lab.training.rivalry import returns_are_opposed
 from tennis_lab.training.run import read_table
-from tennis_lab.training.weights import read_tensors, save_policy, save_tensors
 
 logger = logging.getLogger("tennis_lab")
 RECENT_SNAPSHOTS = 30

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from tennis_lab.errors import RunFolderError
-from tennis_lab.training.files import has_stamp, read_json
+from tennis_lab.files import has_stamp, read_json
 
 if TYPE_CHECKING:
     from tennis_lab.display.style import Picture
-    from tennis_lab.training.policy import NetworkPolicy
+    from tennis_lab.policies.policy import NetworkPolicy
 
 
 def read_table(path: Path) -> pd.DataFrame:
@@ -59,7 +59,7 @@ class Run:
     @property
     def policy(self) -> "NetworkPolicy":
         """The best weights."""
-        from tennis_lab.training.loading import load
+        from tennis_lab.policies.loading import load
 
         return load(self.folder)
 

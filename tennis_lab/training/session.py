@@ -13,20 +13,21 @@ from typing import Any
 import torch
 from threadpoolctl import threadpool_limits
 
+from tennis_lab.compiling import compile_notice
 from tennis_lab.envs.registry import EnvSource, default_recipe, env_label, is_build, make_env
 from tennis_lab.errors import DivergedError, RunFolderError
+from tennis_lab.evaluation.scoring import score_policy
+from tennis_lab.files import sole_writer, stamp, write_json
+from tennis_lab.learners.folding import policy_of
+from tennis_lab.policies.policy import NetworkPolicy
+from tennis_lab.recipes.catalogue import Recipe, RecipeSource, find_recipe
+from tennis_lab.recipes.settings import STOPPING
 from tennis_lab.training.assembly import make_learner
-from tennis_lab.training.compiling import compile_notice
-from tennis_lab.training.evaluation import score_policy
-from tennis_lab.training.files import sole_writer, stamp, write_json
-from tennis_lab.training.folding import policy_of
 from tennis_lab.training.loop import Listener, Loop
 from tennis_lab.training.monitors import LivePlot, ProgressBar, TensorBoard
-from tennis_lab.training.policy import NetworkPolicy
-from tennis_lab.training.recipes import Recipe, RecipeSource, find_recipe
 from tennis_lab.training.recorder import Recorder
 from tennis_lab.training.run import Run, read_config
-from tennis_lab.training.settings import MAX_SEED, STOPPING, read_seed
+from tennis_lab.values import MAX_SEED, read_seed
 
 RUN_FILES = (
     *("config.json", "summary.json", "episodes.csv", "updates.csv"),

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tennis_lab.envs import banana, tennis
 from tennis_lab.envs.contract import AgentSpec, BatchedEnv, EnvSpec, Floats, Step, stacked
+from tennis_lab.envs.registry import GAMES
 from tennis_lab.envs.unity.bridge import Bridge
 from tennis_lab.envs.unity.builds import PathLike
 from tennis_lab.envs.unity.exchange import Academy, Brain, Orders, Output
-from tennis_lab.envs.unity.simulated import BANANA_BRAIN, TENNIS_BRAIN
 from tennis_lab.errors import SettingsError
 
 
@@ -45,12 +44,10 @@ class UnityBatch(BatchedEnv):
         kind: Any = "continuous" if self.brain.continuous_actions else "discrete"
         agents = (AgentSpec(str(n), size, self.brain.action_size, kind) for n in range(agent_count))
         self.spec = EnvSpec(self.brain.name, Bridge.backend, tuple(agents))
-        for brain, game in ((TENNIS_BRAIN, tennis.SPEC), (BANANA_BRAIN, banana.SPEC)):
-            if (self.brain.name, self.spec.observation_sizes) == (
-                brain.name,
-                game.observation_sizes,
-            ):
-                self.spec = dataclasses.replace(game, backend=Bridge.backend)
+        for game in GAMES.values():
+            same_brain = game.player and game.player.academy.brains[0].name == self.brain.name
+            if same_brain and game.spec.observation_sizes == self.spec.observation_sizes:
+                self.spec = dataclasses.replace(game.spec, backend=Bridge.backend)
 
     def _observations(self, output: Output) -> Floats:
         return np.array([agent.observation for agent in output.agents[self.brain.name]], np.float32)

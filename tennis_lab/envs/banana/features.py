@@ -1,0 +1,45 @@
+"""What we know about Banana that can help a learner: its symmetry, and a plainer code for rays."""
+
+import numpy as np
+
+from tennis_lab.compiling import jit
+from tennis_lab.envs.banana.physics import (
+    BACKWARD,
+    BEARINGS,
+    DISTANCE,
+    FORWARD,
+    LEFT,
+    RIGHT,
+    SEES_NOTHING,
+)
+from tennis_lab.envs.contract import Floats, Mirror, Recoding
+
+RAYS, KINDS = len(BEARINGS), SEES_NOTHING  # Yellow, wall and blue.
+RECODED_SIZE = KINDS * RAYS + 2  # The two speeds come last.
+# Closeness halves at this share of a ray's length, which is 10 metres.
+HALF_CLOSE, USUAL_SPEED = 0.2, 10.0
+
+
+def _mirror(numbers_per_ray: int) -> Mirror:
+    opposite = [BEARINGS.index(-bearing) for bearing in BEARINGS]
+    rays = [numbers_per_ray * ray + part for ray in opposite for part in range(numbers_per_ray)]
+    order, signs = (*rays, len(rays), len(rays) + 1), (*[1] * len(rays), -1, 1)
+    return Mirror(order, signs, (FORWARD, BACKWARD, RIGHT, LEFT))
+
+
+@jit
+def closeness(observations: Floats) -> Floats:
+    """For each ray and kind of object: 1 when touching, falling with distance, 0 when unseen."""
+    recoded = np.empty((len(observations), 1, RECODED_SIZE), np.float32)
+    for env in range(len(observations)):
+        seen = observations[env, 0]
+        for ray in range(RAYS):
+            close = HALF_CLOSE / (HALF_CLOSE + seen[5 * ray + DISTANCE])
+            for kind in range(KINDS):
+                recoded[env, 0, KINDS * ray + kind] = seen[5 * ray + kind] * close
+        recoded[env, 0, -2], recoded[env, 0, -1] = seen[-2] / USUAL_SPEED, seen[-1] / USUAL_SPEED
+    return recoded
+
+
+MIRROR = _mirror(5)
+CLOSENESS = Recoding("banana", closeness, RECODED_SIZE, _mirror(KINDS))

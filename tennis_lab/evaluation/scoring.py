@@ -1,0 +1,167 @@
+"""Scoring a policy without noise, by the project's rule of measurement."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+from threadpoolctl import threadpool_limits
+
+from tennis_lab.envs.contract import BatchedEnv, Floats, Step
+from tennis_lab.envs.registry import EnvSource, is_build, make_env
+from tennis_lab.errors import SettingsError
+from tennis_lab.policies.loading import PolicySource, env_for, playable
+from tennis_lab.policies.policy import NetworkPolicy, Policy
+from tennis_lab.values import read_seed, read_value
+
+# Consecutive episodes on a court, so that the ball that a cut leaves in flight counts.
+EPISODES_PER_ENV = 10
+MAX_ENVS, MAX_EPISODES = 256, 1_000_000
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`episodes` has one row an episode: its environment, length, score and each agent's return.
+
+    Any further columns are the game's own figures.
+    """
+
+    episodes: pd.DataFrame
+    env: str
+    backend: str
+
+    @property
+    def scores(self) -> list[float]:
+        return self.episodes["score"].tolist()
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.scores))
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """The means of the game's own figures."""
+        own = [
+            x for x in self.episodes if x not in ("env", "steps") and not str(x).startswith("score")
+        ]
+        return {str(name): float(self.episodes[name].mean()) for name in own}
+
+    @property
+    def returns(self) -> dict[str, float]:
+        """Each agent's mean return."""
+        means = self.episodes.filter(regex="^score_").mean()
+        return {str(name).removeprefix("score_"): float(mean) for name, mean in means.items()}
+
+    @property
+    def ci95(self) -> tuple[float, float] | None:
+        """Student's 95% interval for the mean over episodes. One episode has none."""
+        count = len(self.episodes)
+        if count < 2:
+            return None
+        margin = float(stdtrit(count - 1, 0.975) * np.std(self.scores, ddof=1) / count**0.5)
+        return self.mean - margin, self.mean + margin
+
+    def as_dict(self) -> dict[str, Any]:
+        names = ("mean", "ci95", "scores", "env", "backend", "returns", "figures")
+        return {name: getattr(self, name) for name in names}
+
+    def __repr__(self) -> str:
+        interval = " (95% interval {:.3f} to {:.3f})".format(*self.ci95) if self.ci95 else ""
+        played = f"{len(self.episodes)} episode{'s' * (len(self.episodes) > 1)} of {self.env}"
+        lines = [f"Mean score {self.mean:.3f}{interval} over {played}; backend: {self.backend}"]
+        returns = self.returns if len(self.returns) > 1 and self.env != "tennis" else {}
+        for title, means in (("Returns", returns), ("Figures", self.figures)):
+            if means:
+                lines.append(f"{title}: {', '.join(f'{k} {x:.3f}' for k, x in means.items())}")
+        return "\n".join(lines)
+
+
+def play(
+    policy: Policy, env: BatchedEnv, epsilon: float = 0.0, seed: int = 0
+) -> Iterator[tuple[Floats, Step]]:
+    """Play for ever, giving each step with the observations that it began from."""
+    if not 0 <= epsilon <= 1:
+        raise SettingsError(f"epsilon must be between 0 and 1, not {epsilon}.")
+    if epsilon and any(agent.action_kind != "discrete" for agent in env.spec.agents):
+        raise SettingsError(f"epsilon is for discrete actions, and {env.spec.name} has others.")
+    if isinstance(policy, NetworkPolicy):
+        policy.check_fits(env.spec)
+        policy.seed(seed + 1)  # Apart from epsilon's draws.
+    observations, beginning = env.reset(), np.ones(env.count, bool)
+    rng, sizes = np.random.default_rng(seed), np.array(env.spec.action_sizes)
+    while True:
+        if hasattr(policy, "reset") and beginning.any():
+            policy.reset(beginning)
+        actions = policy(observations.copy())
+        if epsilon:
+            shape = (env.count, len(sizes))
+            anything = np.eye(sizes.max(), dtype=np.float32)[rng.integers(sizes, size=shape)]
+            actions = np.where(
+                rng.random((*shape, 1)) < epsilon, anything, env.checked_actions(actions)
+            )
+            if isinstance(policy, NetworkPolicy):
+                policy.played(actions)
+        step = env.step(actions)
+        yield observations, step
+        observations, beginning = step.observations, step.ended
+
+
+def score_policy(
+    policy: Policy,
+    source: EnvSource,
+    episodes: int,
+    seed: int,
+    episode_steps: int | None = None,
+    epsilon: float = 0.0,
+) -> Evaluation:
+    """Each environment plays a number of episodes fixed in advance, so long ones count in full."""
+    count = 1 if is_build(source) else min(max(episodes // EPISODES_PER_ENV, 1), MAX_ENVS)
+    owed = np.full(count, episodes // count) + (np.arange(count) < episodes % count)
+    rows = []
+    with make_env(source, count, seed, episode_steps) as env, threadpool_limits(1):
+        spec = env.spec
+        returns, lengths = np.zeros((count, len(spec.agents))), np.zeros(count, int)
+        for _, step in play(policy, env, epsilon, seed):
+            returns += step.rewards
+            lengths += 1
+            for index in step.ended.nonzero()[0].tolist():
+                if owed[index]:
+                    rows.append([index, lengths[index], spec.score(returns[index])])
+                    rows[-1] += [
+                        *returns[index].round(6).tolist(),
+                        *step.figures_of(index).values(),
+                    ]
+                    owed[index] -= 1
+                returns[index], lengths[index] = 0, 0
+            if len(rows) == episodes:
+                break
+    columns = ["env", "steps", "score", *(f"score_{agent.name}" for agent in spec.agents)]
+    frame = pd.DataFrame(rows, columns=[*columns, *(step.figures or ())]).sort_values(
+        "env", kind="stable", ignore_index=True
+    )
+    return Evaluation(frame, spec.name, spec.backend)
+
+
+def evaluate(
+    *weights: PolicySource,
+    env: EnvSource | None = None,
+    episodes: int = 100,
+    seed: int = 0,
+    layers: str | None = None,
+    batched: bool = True,
+    epsilon: float = 0.0,
+) -> Evaluation:
+    """Score anything that `load` takes, or any function from observations to actions.
+
+    A function is given observations as (environment, agent, feature). With `batched=False` it is
+    given one environment's at a time, as (agent, feature). With discrete actions, it gives a number
+    for each choice, and the largest is played, or with chance `epsilon` any of them.
+    """
+    episodes = read_value("episodes", episodes, int)
+    if not 1 <= episodes <= MAX_EPISODES:
+        raise SettingsError(f"episodes must be between 1 and {MAX_EPISODES:,}, not {episodes}.")
+    policy = playable(weights, layers, batched, env)
+    epsilon = read_value("epsilon", epsilon, float)
+    return score_policy(policy, env or env_for(policy), episodes, read_seed(seed), epsilon=epsilon)

@@ -1,0 +1,62 @@
+"""Recording a policy at play."""
+
+import itertools
+import os
+import pkgutil
+from pathlib import Path
+
+import pandas as pd
+
+from tennis_lab.display.animation import Animation, film
+from tennis_lab.envs.contract import STEP_SECONDS, BatchedEnv, Steps
+from tennis_lab.envs.registry import GAMES, EnvSource, make_env
+from tennis_lab.envs.tennis.scene import flight_of
+from tennis_lab.errors import SettingsError
+from tennis_lab.evaluation.scoring import play
+from tennis_lab.files import replacing
+from tennis_lab.policies.loading import PolicySource, env_for, playable
+from tennis_lab.values import read_seed, read_value
+
+MAX_SECONDS = 120
+
+
+def record(game: BatchedEnv, steps: Steps, seconds: float) -> Animation:
+    """Our own games have a scene to draw. Any other supplies its own frames."""
+    name, rate = game.spec.name, game.frames_a_second
+    if name in GAMES:
+        return pkgutil.resolve_name(GAMES[name].scene)(game, steps, seconds)
+    frames = (game.frame() for _ in itertools.islice(steps, max(round(seconds * rate), 1)))
+    return film(frames, rate, f"Agents play {name}. backend: {game.spec.backend}")
+
+
+def watch(
+    *weights: PolicySource,
+    env: EnvSource | None = None,
+    out: str | os.PathLike[str] | None = None,
+    seconds: float = 12,
+    seed: int = 0,
+    layers: str | None = None,
+    batched: bool = True,
+    epsilon: float = 0.0,
+) -> Animation:
+    """Some seconds of play by anything that `evaluate` takes. `out` also saves it as a GIF."""
+    if not STEP_SECONDS <= seconds <= MAX_SECONDS:
+        raise SettingsError(f"seconds must be between {STEP_SECONDS} and {MAX_SECONDS}.")
+    if out is not None and Path(out).suffix.lower() != ".gif":
+        raise SettingsError(f"The animation is a GIF, so {out} must end in .gif.")
+    policy = playable(weights, layers, batched, env)
+    seed, epsilon = read_seed(seed), read_value("epsilon", epsilon, float)
+    with make_env(env or env_for(policy), 1, seed, drawn=True) as game:
+        animation = record(game, play(policy, game, epsilon, seed), seconds)
+    if out is not None:
+        Path(out).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(Path(out)) as file:
+            file.write(animation.gif)
+    return animation
+
+
+def flight(*weights: PolicySource, steps: int = 1001, seed: int = 0) -> pd.DataFrame:
+    """Where the ball is at each step of one episode of Tennis, and whether it is being hit."""
+    with make_env("tennis", 1, read_seed(seed)) as game:
+        played = play(playable(weights, None, True, None), game)
+        return flight_of(itertools.islice(played, steps))

@@ -1,0 +1,37 @@
+"""From agents' names, as a user writes them, to their numbers."""
+
+from collections.abc import Sequence
+
+from tennis_lab.envs.contract import EnvSpec
+from tennis_lab.envs.labels import agents_named
+from tennis_lab.errors import SettingsError
+from tennis_lab.learners.extended import Roster
+from tennis_lab.learners.settings import MaddpgSettings
+
+
+def _groups(text: str | None, names: Sequence[str], where: str) -> list[list[int]]:
+    groups = [
+        group for part in (text or "").split(";") if (group := agents_named(part, names, where))
+    ]
+    named = [agent for group in groups for agent in group]
+    if twice := [agent for agent in named if named.count(agent) > 1]:
+        raise SettingsError(f"{where} puts {names[twice[0]]} in two groups.")
+    return groups
+
+
+def roster_of(settings: MaddpgSettings, spec: EnvSpec) -> Roster:
+    names = [agent.name for agent in spec.agents]
+    discrete = [i for i, agent in enumerate(spec.agents) if agent.action_kind == "discrete"]
+    local = agents_named((settings.ddpg_agents or "").replace(";", ","), names, "ddpg_agents")
+    groups = _groups(settings.share_groups, names, "share_groups")
+    everyone = settings.share_weights or settings.one_agent or settings.pooled_replay
+    for group in [list(range(len(names)))] if everyone else groups:
+        kinds = {(spec.observation_sizes[i], spec.action_sizes[i], i in discrete) for i in group}
+        if len(kinds) > 1:
+            raise SettingsError(
+                f"{', '.join(names[i] for i in group)} cannot share weights or transitions: "
+                "their observations or actions differ."
+            )
+    teams = _groups(settings.teams or spec.teams, names, "teams")
+    leaders = [next((x[0] for x in teams if i in x), i) for i in range(len(names))]
+    return Roster(discrete, groups, local, [sorted(set(leaders)).index(x) for x in leaders])

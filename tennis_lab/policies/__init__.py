@@ -1,0 +1,1 @@
+"""Trained actors: our format, other people's checkpoints, mixing and export."""

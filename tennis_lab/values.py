@@ -1,0 +1,62 @@
+"""Reading a value from a flag, a file or Python, and writing it as it would be typed."""
+
+import math
+import numbers
+import re
+import types
+import typing
+from typing import Any, Literal
+
+from tennis_lab.errors import SettingsError
+
+MAX_SEED = 2**31 - 1
+
+
+def read_value(name: str, value: Any, kind: Any) -> Any:
+    """`value` as the annotation `kind`. Text is read as a flag's value would be."""
+    origin, options = typing.get_origin(kind), typing.get_args(kind)
+    text = value.strip().lower() if isinstance(value, str) else None
+    if origin is types.UnionType:
+        return None if value is None or text == "none" else read_value(name, value, options[0])
+    if origin is tuple:
+        items = re.split(r"[,x\s]+", text.strip("[]() ,")) if text is not None else value
+        widths = items if isinstance(items, list | tuple) else [items]
+        return tuple(read_value(name, width, options[0]) for width in widths)
+    if origin is Literal:
+        if text in options:
+            return text
+        raise SettingsError(f"{name} must be one of {', '.join(options)}, not {value!r}.")
+    if kind is bool:
+        if str(value).lower() in ("true", "false"):
+            return str(value).lower() == "true"
+        raise SettingsError(f"{name} must be true or false, not {value!r}.")
+    return str(value) if kind is str else _read_number(name, value, kind)
+
+
+def _read_number(name: str, value: Any, kind: type[int] | type[float]) -> float:
+    wanted = "a whole number" if kind is int else "a finite number"
+    refusal = SettingsError(f"{name} must be {wanted}, not {value!r}.")
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+        raise refusal
+    try:
+        number = float(value)
+    except (ValueError, OverflowError):
+        raise refusal from None
+    if not math.isfinite(number) or kind(number) != number:
+        raise refusal
+    return kind(number)
+
+
+def read_seed(value: Any) -> int:
+    """A seed that the simulator, PyTorch and a Unity build all accept."""
+    seed = read_value("seed", value, int)
+    if not 0 <= seed <= MAX_SEED:
+        raise SettingsError(f"seed must be between 0 and {MAX_SEED}, not {seed}.")
+    return seed
+
+
+def shown(value: Any) -> str:
+    """A setting's value as it would be typed."""
+    if isinstance(value, tuple | list):
+        return "x".join(map(str, value))
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
