@@ -7,9 +7,12 @@ from tennis_lab import aliases
 from tennis_lab.shadowing import warn_if_unityagents_is_hidden
 
 if TYPE_CHECKING:
+    from tennis_lab.envs.contract import EnvSpec
     from tennis_lab.envs.registry import make_env, parallel_env
     from tennis_lab.evaluation.scoring import evaluate
     from tennis_lab.evaluation.watching import watch
+    from tennis_lab.learners.contract import Learner
+    from tennis_lab.learners.dqn import DQN
     from tennis_lab.policies.export import export
     from tennis_lab.policies.loading import load
     from tennis_lab.studies.matches import cross_play
@@ -17,10 +20,15 @@ if TYPE_CHECKING:
     from tennis_lab.studies.results import open_study
     from tennis_lab.studies.runner import study
     from tennis_lab.studies.tuning import tune
+    from tennis_lab.training.loop import Listener
     from tennis_lab.training.run import open_run
     from tennis_lab.training.session import train
 
 __all__ = [
+    "DQN",
+    "EnvSpec",
+    "Learner",
+    "Listener",
     "cross_play",
     "evaluate",
     "export",
@@ -36,6 +44,10 @@ __all__ = [
     "watch",
 ]
 _HOMES = {
+    "DQN": "learners.dqn",
+    "EnvSpec": "envs.contract",
+    "Learner": "learners.contract",
+    "Listener": "training.loop",
     "cross_play": "studies.matches",
     "evaluate": "evaluation.scoring",
     "export": "policies.export",

@@ -25,7 +25,7 @@ MOVED = {
     "learners.flatten": "learners.compiled.flatten",
     "learners.maddpg_kernels": "learners.compiled.maddpg_kernels",
     "learners.network_kernels": "learners.compiled.network_kernels",
-    "learners.plugged_maddpg": "learners.extended",
+    "learners.plugged_maddpg": "learners.extended learners.roster learners.replay_transforms",
     "training.compiling": "compiling",
     "training.evaluation": "evaluation.scoring",
     "training.export": "policies.export",
@@ -38,8 +38,8 @@ MOVED = {
     "training.multi_agent": "recipes.catalogue",
     "training.policy": "policies.policy",
     "training.published": "recipes.catalogue",
-    "training.recipes": "recipes.catalogue",
-    "training.rosters": "learners.roster",
+    "training.recipes": "recipes.catalogue recipes.recipe learners.settings",
+    "training.rosters": "learners.roster envs.labels",
     "training.scenes": "evaluation.watching envs.tennis.scene envs.banana.scene",
     "training.settings": "recipes.settings values",
     "training.single_agent": "recipes.catalogue",
@@ -49,6 +49,7 @@ MOVED = {
     "training.weights": "policies.weights",
 }
 RENAMED = {
+    "CompiledTeam": "CompiledAgent",
     "PluggedMADDPG": "ExtendedMADDPG",
     "Strangers": "MixedPolicy",
     "View": "Preprocessing",
@@ -68,7 +69,7 @@ def _find(homes: list[ModuleType], name: str) -> Any:
 
 
 class FormerModules(MetaPathFinder, Loader):
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:  # type: ignore[override]
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         package, _dot, rest = name.partition(".")
         return ModuleSpec(name, self) if package == "tennis_lab" and rest in MOVED else None
 

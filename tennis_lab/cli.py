@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import itertools
 import json
 import sys
 import textwrap
@@ -31,19 +32,46 @@ class Parser(argparse.ArgumentParser):
         raise SettingsError(f"{message}. See {self.prog} --help")
 
 
-def _add_settings(parser: Parser) -> None:
-    """A flag for every setting. Values stay text here, and the recipe reads them."""
-    from tennis_lab.recipes.settings import FIELDS
+def _learners_named(arguments: Sequence[str]) -> list[Any]:
+    """The user's own learners are imported first, since their settings become flags."""
+    from tennis_lab.provenance.references import resolve
 
-    group = parser.add_argument_group("settings", "`tennis recipes NAME` lists a recipe's values.")
-    for name, field in FIELDS.items():
-        flag, meaning = f"--{name.replace('_', '-')}", field.metadata["help"]
-        shape: Options = {"metavar": "VALUE"}
-        if field.type is bool:
-            shape = {"action": argparse.BooleanOptionalAction}
-        elif field.type == tuple[int, ...]:
-            shape = {"nargs": "+", "metavar": "WIDTH"}
-        parser.flags += group.add_argument(flag, help=meaning, **shape).option_strings
+    words = [part for word in arguments for part in word.split("=", 1)]
+    named = [after for word, after in itertools.pairwise(words) if word in ("--learner", "learner")]
+    return [resolve(x, "--learner") for each in named for x in each.split(",") if x != "none"]
+
+
+def _add_settings(parser: Parser, arguments: Sequence[str]) -> None:
+    """A flag for every setting. Values stay text here, and the recipe reads them."""
+    from tennis_lab.learners.registry import algorithm_of
+    from tennis_lab.recipes.recipe import ARGUMENTS
+    from tennis_lab.recipes.settings import all_fields, in_groups
+    from tennis_lab.values import takes_several
+
+    parser.add("--learner", metavar="MODULE:CLASS", help="your own, also as FILE.py:CLASS")
+    parser.epilog = "`tennis recipes NAME` lists a recipe's values."
+    own = [algorithm_of(learner).settings for learner in _learners_named(arguments)]
+    fields = {name: each for name, each in all_fields(*own).items() if name not in ARGUMENTS}
+    for title, members in in_groups(fields).items():
+        group = parser.add_argument_group(title)
+        for name, field in members.items():
+            shape: Options = {
+                "metavar": "VALUE",
+                "dest": name,
+                "help": field.meaning.replace("%", "%%"),
+            }
+            if field.type is bool:
+                shape = {"action": argparse.BooleanOptionalAction, "help": shape["help"]}
+            elif takes_several(field.type):
+                shape |= {"nargs": "+", "metavar": "WIDTH", "action": _Joined}
+            parser.flags += group.add_argument(
+                f"--{name.replace('_', '-')}", **shape
+            ).option_strings
+
+
+class _Joined(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, flag: Any = None) -> None:
+        setattr(namespace, self.dest, ",".join(values))
 
 
 def _add_env(parser: Parser) -> None:
@@ -51,10 +79,15 @@ def _add_env(parser: Parser) -> None:
     parser.add("--env-arg", action="append", metavar="NAME=VALUE", help="for that game; repeatable")
 
 
+def _add_model(parser: Parser) -> None:
+    parser.add("--model", metavar="FILE.py:CLASS", help="the network's class, for a state dict")
+
+
 def _add_weights(parser: Parser) -> None:
     meaning = "our file, a run folder, a shipped name such as tennis; or one for each agent or team"
     parser.add("weights", nargs="+", metavar="WEIGHTS", help=meaning)
     parser.add("--layers", metavar="SPEC", help="other people's forward pass: fc1,relu,fc2,tanh")
+    _add_model(parser)
     _add_env(parser)
 
 
@@ -64,13 +97,13 @@ def _add_playing(parser: Parser) -> None:
     parser.add("--epsilon", metavar="P", help="the chance of a random discrete action; default: 0")
 
 
-def _add_many_runs(parser: Parser) -> None:
+def _add_many_runs(parser: Parser, arguments: Sequence[str]) -> None:
     parser.add("file", nargs="?", metavar="FILE.toml", help="flags override what it says")
     _add_env(parser)
     parser.add("--out", metavar="DIR", help="give the same folder again to go on")
     parser.add("--workers", type=int, metavar="N", help="runs at once; default: one for each core")
     parser.add("--ray", metavar="ADDRESS", help="run on this Ray cluster")
-    _add_settings(parser)
+    _add_settings(parser, arguments)
 
 
 def _pairs(texts: Sequence[str], flag: str) -> dict[str, str]:
@@ -105,8 +138,7 @@ def _parse(parser: Parser, arguments: Sequence[str]) -> Options:
         sys.path.append(str(Path.cwd()))  # A module of the user's own is found where they stand.
     if "env_arg" in options:
         options["env"] = _env_with(options.get("env"), options.pop("env_arg"))
-    widths = {name: ",".join(value) for name, value in options.items() if name.endswith("hidden")}
-    return options | widths
+    return options
 
 
 def train(parser: Parser, arguments: Sequence[str]) -> int:
@@ -117,7 +149,7 @@ def train(parser: Parser, arguments: Sequence[str]) -> int:
     parser.add("--out", metavar="DIR", help="default: a new folder under runs/")
     parser.add("--resume", action="store_true", help="go on with the run in --out")
     parser.add("--quiet", action="store_false", dest="progress", help="show no progress bar")
-    _add_settings(parser)
+    _add_settings(parser, arguments)
     run = tennis_lab.train(**_parse(parser, arguments))
     print(run)
     return INTERRUPTED if run.summary["status"] == "interrupted" else 0
@@ -153,10 +185,12 @@ def study(parser: Parser, arguments: Sequence[str]) -> int:
     parser.add("--vary", action="append", metavar="SETTING=A,B", help="try each value; repeatable")
     parser.add("--name", help="the heading of its report")
     parser.add("--notes", help="text for its report")
-    _add_many_runs(parser)
+    _add_many_runs(parser, arguments)
     options = _parse(parser, arguments)
     grid = _pairs(options.get("vary", []), "--vary")
     options["vary"] = {name: values.split(",") for name, values in grid.items()}
+    for name in options["vary"].keys() & {"learner"}:
+        options["vary"][name] = [None if x == "none" else x for x in options["vary"][name]]
     options["recipes"] = [name for each in options.get("recipes", []) for name in each.split(",")]
     if "seeds" in options:
         options["seeds"] = ",".join(options["seeds"])
@@ -172,6 +206,7 @@ def cross_play(parser: Parser, arguments: Sequence[str]) -> int:
     parser.add("--episodes", metavar="N", help="for each pair; default: 100")
     parser.add("--seed", help="default: 0")
     _add_env(parser)
+    _add_model(parser)
     matches = tennis_lab.cross_play(**_parse(parser, arguments))
     groups = matches.groupby(["first", "second", "learnt"])
     print(groups.mean().drop(columns=["first_seed", "second_seed"]).round(3).to_string())
@@ -187,7 +222,7 @@ def tune(parser: Parser, arguments: Sequence[str]) -> int:
     parser.add("--seeds", metavar="N", help="for each trial; default: 3")
     parser.add("--confirm", metavar="N", help="fresh seeds for the winner; default: 10")
     parser.add("--objective", help="steps (default), seconds or episodes to solve, or evaluation")
-    _add_many_runs(parser)
+    _add_many_runs(parser, arguments)
     options = _parse(parser, arguments)
     options["search"] = _pairs(options.get("search", []), "--search")
     print(tennis_lab.tune(**options))
@@ -219,12 +254,15 @@ def recipes(parser: Parser, arguments: Sequence[str]) -> int:
     parser.add("name", nargs="?", metavar="NAME")
     options = _parse(parser, arguments)
     from tennis_lab.recipes.catalogue import RECIPES, find_recipe
-    from tennis_lab.recipes.settings import FIELDS
+    from tennis_lab.recipes.settings import in_groups
     from tennis_lab.values import shown
 
     if "name" in options:
-        for name, value in find_recipe(options["name"]).settings.items():
-            print(f"{name:24}{shown(value):13}{FIELDS[name].metadata['help']}")
+        recipe = find_recipe(options["name"])
+        for title, fields in in_groups(recipe.fields).items():
+            print(title)
+            for name, field in fields.items():
+                print(f"  {name:24}{shown(recipe.settings[name]):13}{field.meaning}")
         return 0
     for name, recipe in RECIPES.items():
         print(textwrap.fill(f"{name:18}{recipe.description}", 100, subsequent_indent=" " * 18))

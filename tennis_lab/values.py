@@ -5,6 +5,8 @@ import numbers
 import re
 import types
 import typing
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
 from tennis_lab.errors import SettingsError
@@ -16,21 +18,36 @@ def read_value(name: str, value: Any, kind: Any) -> Any:
     """`value` as the annotation `kind`. Text is read as a flag's value would be."""
     origin, options = typing.get_origin(kind), typing.get_args(kind)
     text = value.strip().lower() if isinstance(value, str) else None
-    if origin is types.UnionType:
-        return None if value is None or text == "none" else read_value(name, value, options[0])
-    if origin is tuple:
+    if origin in (types.UnionType, typing.Union):
+        if type(None) in options and (value is None or text == "none"):
+            return None
+        for option in (others := [each for each in options if each is not type(None)])[:-1]:
+            with suppress(SettingsError):
+                return read_value(name, value, option)
+        return read_value(name, value, others[-1])
+    if takes_several(kind):
         items = re.split(r"[,x\s]+", text.strip("[]() ,")) if text is not None else value
-        widths = items if isinstance(items, list | tuple) else [items]
-        return tuple(read_value(name, width, options[0]) for width in widths)
+        items = items if isinstance(items, list | tuple) else [items]
+        read = [read_value(name, item, options[0] if options else int) for item in items]
+        return read if (origin or kind) is list else tuple(read)
     if origin is Literal:
-        if text in options:
-            return text
-        raise SettingsError(f"{name} must be one of {', '.join(options)}, not {value!r}.")
+        if (typed := str(value).strip().lower()) in (known := {str(x).lower(): x for x in options}):
+            return known[typed]
+        raise SettingsError(f"{name} must be one of {', '.join(known)}, not {value!r}.")
     if kind is bool:
-        if str(value).lower() in ("true", "false"):
-            return str(value).lower() == "true"
+        if str(value).strip().lower() in ("true", "false"):
+            return str(value).strip().lower() == "true"
         raise SettingsError(f"{name} must be true or false, not {value!r}.")
+    if kind not in (str, int, float):
+        raise SettingsError(
+            f"{name} has the type {kind}. A setting is a number, text, true or false, a Literal, "
+            "or a tuple of numbers, and may be optional."
+        )
     return str(value) if kind is str else _read_number(name, value, kind)
+
+
+def takes_several(kind: Any) -> bool:
+    return (typing.get_origin(kind) or kind) in (tuple, list, Sequence)
 
 
 def _read_number(name: str, value: Any, kind: type[int] | type[float]) -> float:

@@ -9,10 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from tennis_agents import Transition
+from tennis_lab.learners.dqn import DQN
+from tennis_lab.learners.dqn_learner import DqnLearner
+from tennis_lab.learners.maddpg_learner import MaddpgLearner
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", "data/README.md", *sorted(f"docs/{x.name}" for x in ROOT.glob("docs/*.md"))]
 TENNIS = [sys.executable, "-m", "tennis_lab"]
+# What a fork server imports once, for speed. It has nothing of ours, which a test may have edited.
+PRELOADED = ["torch._dynamo", "numba.np.linalg", "pandas", "scipy.linalg", "tensorboard", "pytest"]
 # A run that learns for a moment and stops.
 BRIEF = {
     "max_steps": 1500,
@@ -72,3 +77,8 @@ def numbered_step(number, rewards=(0, 0), ended=False):
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+def policy_of(agents):
+    """What a run would save of a learner that a test has built by hand."""
+    return (DqnLearner(agents) if isinstance(agents, DQN) else MaddpgLearner(agents, [])).policy()

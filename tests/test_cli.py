@@ -97,7 +97,7 @@ def test_a_cut_weight_file_is_named(refusal, share):
 
 
 def test_a_newer_weight_file_is_named(refusal):
-    torch.save(torch.load(SHIPPED / "tennis.pt") | {"format_version": 2}, "new.pt")
+    torch.save(torch.load(SHIPPED / "tennis.pt") | {"format_version": 99}, "new.pt")
     assert "Upgrade tennis-agents" in refusal("evaluate", "new.pt")
 
 
@@ -125,7 +125,9 @@ def test_a_file_that_is_no_notebook_is_named(refusal):
 def test_recipes_are_listed(tennis):
     lines = tennis("recipes")[1].splitlines()
     assert [line.split()[0] for line in lines if not line.startswith(" ")] == list(RECIPES)
-    assert len(tennis("recipes", "fast")[1].splitlines()) == len(RECIPES["fast"].settings)
+    lines = tennis("recipes", "fast")[1].splitlines()
+    assert {x.split()[0] for x in lines if x.startswith(" ")} == RECIPES["fast"].settings.keys()
+    assert lines[lines.index("Exploration") + 1].split()[:2] == ["noise", "ou"]
 
 
 def test_a_recipe_file_changes_its_base():

@@ -48,7 +48,9 @@ def play(agents, seed, steps=12):
         flags = (rng.random(shape) < chance for chance in (0.1, 0.1, 0.8))
         agents.observe(before, actions, rng.random(shape) / 10, after, *flags)
         results += [actions, *(x for update in agents.learn() for x in update if x is not None)]
-    return results + [p.detach().numpy().copy() for team in agents.teams for p in team.parameters()]
+    return results + [
+        p.detach().numpy().copy() for networks in agents.networks for p in networks.parameters()
+    ]
 
 
 @pytest.mark.parametrize(("sizes", "settings"), CASES)
@@ -82,9 +84,9 @@ def test_both_give_the_same_gradients_and_statistics_with_plug_ins(sizes, settin
     for kind in (ExtendedMADDPG, CompiledMADDPG):
         agents = kind(*sizes, config, 3)
         results = play(agents, 0)
-        for team in agents.teams:
-            results += [x.numpy() for x in team.buffers() if x.is_floating_point()]
-            for optimiser in (team.actor_optimiser, team.critic_optimiser):
+        for networks in agents.networks:
+            results += [x.numpy() for x in networks.buffers() if x.is_floating_point()]
+            for optimiser in (networks.actor_optimiser, networks.critic_optimiser):
                 moments = [
                     optimiser.state[p]["exp_avg"] for p in optimiser.param_groups[0]["params"]
                 ]

@@ -7,11 +7,11 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from pytest import approx
+from support import policy_of
 
 from tennis_agents import Batch
 from tennis_lab.learners.compiled.dqn import CompiledDQN
 from tennis_lab.learners.dqn import DQN, project
-from tennis_lab.learners.folding import policy_of
 from tennis_lab.learners.q_networks import NoisyLinear, QNetwork
 from tennis_lab.learners.settings import DqnSettings
 

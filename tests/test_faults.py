@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import BRIEF, TENNIS, flags, wait_until
+from support import BRIEF, PRELOADED, TENNIS, flags, wait_until
 
 import tennis_lab
 from tennis_lab.cli import main
@@ -42,7 +42,7 @@ def assert_resumes_as_if_unbroken():
 def test_twenty_kills_at_random_moments():
     rng, config, reached = random.Random(0), Path("run/config.json"), [0]
     starter = multiprocessing.get_context("forkserver")
-    starter.set_forkserver_preload(["tennis_lab.training.session", "torch._dynamo"])  # For speed.
+    starter.set_forkserver_preload(PRELOADED)
 
     def written_at():
         return config.stat().st_mtime_ns if config.exists() else None

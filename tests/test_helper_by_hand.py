@@ -45,8 +45,8 @@ def wired(**settings):
     small = {"actor_hidden": (1,), "critic_hidden": (1,), "normalise_observations": False}
     still = {"actor_lr": 1e-12, "critic_lr": 1e-12, "action_penalty": 0.0}
     agents = MADDPG([1, 1], [1, 1], Config(**small | still | settings))
-    for team in agents.teams:
-        for name, parameter in team.named_parameters():
+    for networks in agents.networks:
+        for name, parameter in networks.named_parameters():
             parameter.data.fill_(name.endswith("weight"))
             if "critic" in name and name.endswith("layers.0.weight"):
                 parameter.data[:] = tensor([1.0, 2, 3, 4])
@@ -83,18 +83,18 @@ def test_next_actions_can_be_overridden():
 
 def test_actors_and_targets_wait_for_the_delay():
     agents = wired(actor_delay=2, soft_update=0.25)
-    team = agents.teams[0]
-    team.target_actor.layers[0].weight.fill_(5)
+    networks = agents.networks[0]
+    networks.target_actor.layers[0].weight.fill_(5)
     assert agents.update(one_sample()).actor_losses is None
-    assert team.target_actor.layers[0].weight == 5
+    assert networks.target_actor.layers[0].weight == 5
     assert agents.update(one_sample()).actor_losses is not None
-    assert team.target_actor.layers[0].weight.item() == approx(4)
+    assert networks.target_actor.layers[0].weight.item() == approx(4)
 
 
 def test_gradients_are_clipped():
     agents = wired(max_gradient_norm=0.01)
     agents.update(one_sample())
-    gradient = torch.cat([each.grad.flatten() for each in agents.teams[0].critics.parameters()])
+    gradient = torch.cat([each.grad.flatten() for each in agents.networks[0].critics.parameters()])
     assert gradient.norm().item() == approx(0.01, rel=1e-3)
 
 
@@ -192,8 +192,8 @@ def test_parts_can_be_handed_in():
     seen = feed(agents, np.random.default_rng(0), 3)
     assert heard == [((8,), (8, 2))]
     assert (agents.act(seen) == 1).all()
-    assert agents.teams[0].actor.layers[0].out_features == 5
-    assert agents.teams[0].critics[0].layers[0].out_features == 7
+    assert agents.networks[0].actor.layers[0].out_features == 5
+    assert agents.networks[0].critics[0].layers[0].out_features == 7
 
 
 def test_unequal_agents_cannot_share_weights():

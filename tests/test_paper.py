@@ -8,16 +8,19 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from pytest import approx
+from support import policy_of
 
+from tennis_agents import MADDPG
 from tennis_lab.learners.compiled.maddpg import CompiledMADDPG
 from tennis_lab.learners.ensemble import Ensemble
-from tennis_lab.learners.extended import ExtendedMADDPG, Roster
-from tennis_lab.learners.folding import policy_of
-from tennis_lab.learners.inferring import InferringMADDPG, imitation_loss
+from tennis_lab.learners.extended import ExtendedMADDPG, extended
+from tennis_lab.learners.inferring import InferredPolicies, imitation_loss
+from tennis_lab.learners.roster import Roster
 from tennis_lab.learners.settings import MaddpgSettings
 
 SMALL = {"actor_hidden": (16,), "critic_hidden": (24, 16), "batch_size": 16, "warmup_steps": 0}
 PROBE = SMALL | {"batch_size": 64, "reward_scale": 1.0, "warmup_steps": 500, "actor_lr": 3e-3}
+InferringMADDPG = extended(MADDPG, InferredPolicies)
 SIZES = [3, 2, 3], [3, 2, 3]
 ENGINES = pytest.mark.parametrize("kind", [ExtendedMADDPG, CompiledMADDPG])
 
@@ -57,7 +60,7 @@ def test_the_engines_agree(roster, settings):
 @ENGINES
 def test_a_discrete_agent_explores_by_its_softmax_and_plays_its_best(kind):
     agents = kind([1], [3], MaddpgSettings(**SMALL), 0, Roster(discrete=[0]))
-    last = agents.teams[0].actor.layers[-1]
+    last = agents.networks[0].actor.layers[-1]
     last.weight.data.zero_()
     last.bias.data.copy_(torch.tensor([0.2, 0.5, 0.3]).log() + 50)
     seen = np.zeros((20_000, 1, 1), np.float32)
@@ -72,7 +75,8 @@ def test_a_discrete_and_a_continuous_agent_find_their_best_actions(kind):
         chose_right = np.where(seen[:, 0, 0] > 0, actions[:, 0, 2], actions[:, 0, 0])
         return np.stack([chose_right, -((actions[:, 1, 0] - seen[:, 1, 0] / 2) ** 2)], axis=1)
 
-    agents = kind([1, 1], [3, 1], MaddpgSettings(**PROBE), 0, Roster(discrete=[0]))
+    settings = MaddpgSettings(**PROBE, infer_policies=kind is InferringMADDPG)
+    agents = kind([1, 1], [3, 1], settings, 0, Roster(discrete=[0]))
     play(agents, 400, pay)
     seen = np.float32([[[1], [-1]], [[-1], [1]]])
     best = np.array([[[0, 0, 1], [-0.5, 0, 0]], [[1, 0, 0], [0.5, 0, 0]]])
@@ -101,12 +105,14 @@ def test_the_imitation_loss_by_hand():
 
 
 def test_an_inferred_policy_follows_what_is_seen_and_never_asks_the_other_actor():
-    agents = InferringMADDPG([1, 1], [1, 1], MaddpgSettings(**PROBE | {"soft_update": 0.2}))
+    agents = InferringMADDPG(
+        [1, 1], [1, 1], MaddpgSettings(**PROBE | {"soft_update": 0.2, "infer_policies": True})
+    )
     agents.act = lambda seen: seen * np.float32([[0.5], [-0.7]])
     play(agents, 300)
     agents.observers, seen = [0], [torch.ones(1, 1)] * 2
     own, other = agents.next_actions(seen)
-    assert own.item() == agents.teams[0].target_actor(seen[0]).item()
+    assert own.item() == agents.networks[0].target_actor(seen[0]).item()
     assert other.item() == approx(-0.7, abs=0.05)
 
 
@@ -116,9 +122,9 @@ def marked_ensemble(**settings):
     config = MaddpgSettings(**SMALL | quiet | settings)
     agents = Ensemble(CompiledMADDPG, [1] * 3, [1] * 3, config, 0, Roster(sides=[0, 1, 1]))
     for number, member in enumerate(agents.members):
-        for team in member.teams:
-            team.actor.layers[-1].weight.data.zero_()
-            team.actor.layers[-1].bias.data.fill_(np.arctanh(number / 4))
+        for networks in member.networks:
+            networks.actor.layers[-1].weight.data.zero_()
+            networks.actor.layers[-1].bias.data.fill_(np.arctanh(number / 4))
     return agents
 
 
@@ -131,7 +137,8 @@ def test_teammates_draw_together_and_each_line_up_has_its_own_replay():
         *np.bincount((drawn[-300:] @ [3, 1, 0]).astype(int)),
         0,
     ]
-    assert (4 * agents.buffer.sample_of(5, 50, agents.rng).actions[..., 0]).round().tolist() == [
+    agents.buffer.learning = 5
+    assert (4 * agents.buffer.sample(50, agents.rng).actions[..., 0]).round().tolist() == [
         [1, 2, 2]
     ] * 50
 
@@ -158,10 +165,46 @@ def test_every_sub_policy_learns():
 
 @pytest.mark.parametrize("make", [InferringMADDPG, partial(Ensemble, CompiledMADDPG)])
 def test_state_carries_learning_on(make):
-    config = MaddpgSettings(**SMALL, ensemble=1 if make is InferringMADDPG else 2)
+    config = MaddpgSettings(
+        **SMALL, **{"infer_policies": True} if make is InferringMADDPG else {"ensemble": 2}
+    )
     original, heir = (make(*SIZES, config, seed, Roster(discrete=[1])) for seed in (1, 2))
     play(original)
     torch.save(original.state_dict(), file := io.BytesIO())
     heir.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
     for expected, actual in zip(play(original, seed=1), play(heir, seed=1), strict=True):
         assert_allclose(actual, expected, rtol=0)
+
+
+def test_an_ensembles_warm_up_of_episodes_comes_to_an_end():
+    agents, seen = marked_ensemble(warmup_episodes=20), np.zeros((16, 3, 1), np.float32)
+    assert len(np.unique(agents.act(seen))) == seen.size
+    play(agents, 2, lambda seen, actions: 0)
+    assert set((4 * agents.act(seen)).round(4).ravel()) == {0, 1, 2}
+
+
+@pytest.mark.parametrize(
+    ("kind", "setting"),
+    [
+        (InferringMADDPG, "infer_policies"),
+        (ExtendedMADDPG, "batch_per_agent"),
+        (CompiledMADDPG, "batch_per_agent"),
+    ],
+)
+def test_a_priority_is_the_sum_of_every_agents_error_when_they_take_turns(kind, setting):
+    still = {"actor_lr": 1e-12, "critic_lr": 1e-12, "reward_scale": 1.0, "priority_exponent": 1.0}
+    agents = kind(
+        [1, 1], [1, 1], MaddpgSettings(**SMALL | still | {setting: True}, prioritised=True)
+    )
+    agents.observe([[0], [0]], [[0], [0]], [30, -4], [[0], [0]], [True, True])
+    agents.replay()
+    assert agents.buffer.tree.values[0] == approx(34, abs=0.1)
+
+
+@ENGINES
+def test_the_normaliser_passes_over_agents_that_are_out_of_the_game(kind):
+    agents = kind([1, 1, 1], [1, 1, 1], MaddpgSettings(**SMALL))
+    for seen, alive in (([4, 6, 0], [1, 1, 0]), ([8, 0, 0], [1, 0, 0])):
+        agents.observe(seen, [0] * 3, [0] * 3, seen, [False] * 3, alive=alive)
+    assert agents.normaliser.mean[:, 0].tolist() == [6, 6, 0]
+    assert agents.normaliser.scale[:, 0] == approx([4.01**-0.5, 10, 1])

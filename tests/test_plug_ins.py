@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from support import numbered_step
+from support import numbered_step, policy_of
 
 from tennis_agents import critic_loss
 from tennis_lab.learners.compiled.maddpg import CompiledMADDPG
 from tennis_lab.learners.extended import ExtendedMADDPG
-from tennis_lab.learners.folding import policy_of
 from tennis_lab.learners.settings import MaddpgSettings
 from tennis_lab.learners.wrappers import ActionRepeat
 
@@ -79,8 +78,8 @@ def test_pooled_agents_draw_whole_transitions_from_both_sides():
 def test_one_agent_has_one_pair_of_networks_and_one_batch():
     agents = learner(one_agent=True, **LOCAL)
     agents.observe(*numbered_step(0))
-    assert len(agents.teams) == 1
-    assert agents.teams[0].critics[0].layers[0].in_features == 2
+    assert len(agents.networks) == 1
+    assert agents.networks[0].critics[0].layers[0].in_features == 2
     assert agents.replay().td_errors.size == PLAIN["batch_size"]
 
 
@@ -93,20 +92,20 @@ def test_a_batch_for_each_agent_still_makes_one_update(own_batch):
     update = agents.replay()
     assert (agents.updates, len(set(drawn))) == (1, 1 + own_batch)
     assert update.critic_losses.all() and update.actor_losses.all()
-    for team in agents.teams:
-        assert {float(state["step"]) for state in team.actor_optimiser.state.values()} == {1}
+    for networks in agents.networks:
+        assert {float(state["step"]) for state in networks.actor_optimiser.state.values()} == {1}
 
 
 def test_orthogonal_weights_are_scaled_and_biases_zero():
-    team = learner(initial_weights="orthogonal").teams[0]
-    for network in (team.actor, team.critics[0]):
+    networks = learner(initial_weights="orthogonal").networks[0]
+    for network in (networks.actor, networks.critics[0]):
         weight, bias = network.layers[2].parameters()
         assert_allclose((weight @ weight.T).detach(), 0.01 * np.eye(64), atol=1e-6)
         assert not bias.any()
 
 
 def test_fan_out_weights_are_bounded_by_the_layers_width():
-    first = learner(initial_weights="fan-out").teams[0].actor.layers[0].weight
+    first = learner(initial_weights="fan-out").networks[0].actor.layers[0].weight
     assert 0.1 < first.abs().max() <= 64**-0.5
 
 
@@ -115,7 +114,7 @@ def test_agents_start_alike_only_if_asked_and_then_part(same):
     agents = learner(CompiledMADDPG, same_initial_weights=same)
 
     def alike():
-        return all(map(torch.equal, *(team.parameters() for team in agents.teams)))
+        return all(map(torch.equal, *(networks.parameters() for networks in agents.networks)))
 
     assert alike() == same
     agents.observe(*numbered_step(0, (1, 0)))
@@ -126,20 +125,20 @@ def test_agents_start_alike_only_if_asked_and_then_part(same):
 @pytest.mark.parametrize("kind", [ExtendedMADDPG, CompiledMADDPG])
 def test_batch_norm_learns_statistics_in_updates_and_plays_by_them(kind):
     agents = learner(kind, batch_norm="all", normalise_observations=False, soft_update=1.0)
-    team = agents.teams[0]
+    networks = agents.networks[0]
     for _ in range(8):
         agents.observe(*numbered_step(10))
     agents.replay()
     # The actor saw 10 and its target 11. Even a whole soft update leaves each its own.
-    assert team.actor.layers[0].running_mean.item() == pytest.approx(1.0)
-    assert team.target_actor.layers[0].running_mean.item() == pytest.approx(1.1)
+    assert networks.actor.layers[0].running_mean.item() == pytest.approx(1.0)
+    assert networks.target_actor.layers[0].running_mean.item() == pytest.approx(1.1)
     seen = np.random.default_rng(0).normal(10, 5, (6, 2, 1))
     together = agents.act(seen, explore=False)
     assert_allclose(agents.act(seen[0], explore=False), together[0], atol=1e-6)
     assert_allclose(policy_of(agents)(seen), together, atol=1e-5)
-    assert team.actor.layers[0].running_mean.item() == pytest.approx(1.0)
+    assert networks.actor.layers[0].running_mean.item() == pytest.approx(1.0)
     agents.replay()
-    assert team.actor.layers[0].running_mean.item() == pytest.approx(1.9)
+    assert networks.actor.layers[0].running_mean.item() == pytest.approx(1.9)
 
 
 def settled_noise(**settings):

@@ -43,7 +43,7 @@ def trained(kind, game, sizes=([1, 1], [1, 1]), steps=350, **settings):
 
 
 def q(agents, observations, actions, agent=0):
-    critic = agents.team_of[agent].critics[0]
+    critic = agents.networks_of(agent).critics[0]
     return critic(torch.tensor(observations).float(), torch.tensor(actions).float()).item()
 
 

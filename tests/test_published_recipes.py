@@ -81,17 +81,17 @@ def test_each_recipe_trains_on_one_court_and_resumes_exactly(recipe):
 
 
 def test_torchsummary_gives_the_published_parameter_counts(capsys):
-    team = make_learner(RECIPES["maddpg-per"], SPEC, 0).teams[0]
-    torchsummary.summary(team.actor, (24,), device="cpu")
+    networks = make_learner(RECIPES["maddpg-per"], SPEC, 0).networks[0]
+    torchsummary.summary(networks.actor, (24,), device="cpu")
     assert "Total params: 138,498" in capsys.readouterr().out
-    torchsummary.summary(team.critics[0], [(48,), (4,)], device="cpu")
+    torchsummary.summary(networks.critics[0], [(48,), (4,)], device="cpu")
     assert "Total params: 552,961" in capsys.readouterr().out
 
 
 def shape(network):
     """Such as "N 24>400 N R": batch norm, a linear layer, batch norm and ReLU."""
     layers = [layer for layer in network.modules() if not list(layer.children())]
-    short = {"BatchNorm": "N", "ReLU": "R"}
+    short = {"BatchNorm1d": "N", "ReLU": "R"}
     return " ".join(
         short.get(type(x).__name__) or f"{x.in_features}>{x.out_features}" for x in layers
     )
@@ -114,8 +114,8 @@ NORMED_ACTOR = "N 24>400 N R 400>300 N R 300>2"
     ],
 )
 def test_networks_have_their_published_shapes(recipe, actor, critic):
-    team = make_learner(RECIPES[recipe], SPEC, 0).teams[0]
-    assert (shape(team.actor), shape(team.critics[0])) == (actor, critic)
+    networks = make_learner(RECIPES[recipe], SPEC, 0).networks[0]
+    assert (shape(networks.actor), shape(networks.critics[0])) == (actor, critic)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import BRIEF, ROOT, TENNIS, flags, wait_until
+from support import BRIEF, ROOT, TENNIS, checked, flags, wait_until
 
 import tennis_lab
 
@@ -111,3 +111,16 @@ def test_a_study_survives_a_killed_worker(cluster):
         tennis_lab.train(seed=seed, progress=False, **settings).episodes
     )
     assert returned.policy.is_finite()
+
+
+def test_nodes_run_an_edited_helper_and_a_learner_that_only_this_machine_has(cluster):
+    helper = (ROOT / "tennis_agents.py").read_text("utf-8")
+    edited = helper.replace("(values - targets) ** 2", "0 * values + 7")
+    Path("tennis_agents.py").write_text(edited, "utf-8")
+    Path("mine.py").write_text(
+        "from tennis_agents import MADDPG\nclass Quiet(MADDPG):\n    noise_level = 0.125\n"
+    )
+    options = ["--learner", "mine:Quiet", "--seeds", 1, "--out", "study", *flags(BRIEF)]
+    checked([*TENNIS, "study", "--ray", cluster[0], *options])
+    last = tennis_lab.open_run(next(Path("study/runs").iterdir())).updates.iloc[-1]
+    assert (last["critic_loss_A"], last["noise"]) == (7, 0.125)

@@ -17,7 +17,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tennis_lab
 from tennis_agents import Config, ReplayBuffer
-from tennis_lab.learners.folding import policy_of
 from tennis_lab.learners.replay_transforms import Mirrored
 from tennis_lab.policies.preprocessing import Preprocessing
 from tennis_lab.recipes.catalogue import RECIPES
@@ -61,7 +60,7 @@ def test_a_loaded_policy_sees_what_its_learner_saw():
     rng = np.random.default_rng(0)
     for weight in learner.inner.network.parameters():  # So that every input sways the choice.
         weight.data.copy_(torch.tensor(rng.standard_normal(weight.shape)) * (weight.ndim - 1))
-    policy, seen, chosen = policy_of(learner), env.reset(), set()
+    policy, seen, chosen = learner.policy(), env.reset(), set()
     for _ in range(30):
         actions = learner.act(seen)
         assert_array_equal(policy(seen), actions)

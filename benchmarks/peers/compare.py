@@ -25,7 +25,7 @@ import tennis_lab
 from tennis_agents import MADDPG, Config
 from tennis_lab.envs.tennis import Tennis
 from tennis_lab.learners.compiled.maddpg import CompiledMADDPG
-from tennis_lab.training.session import limited_threads
+from tennis_lab.training.process import limited_threads
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]

@@ -8,6 +8,9 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from tennis_lab.display.style import GREY, colour, picture, thousands
 
+BOOKKEEPING = ("steps", "updates", "seconds", "env_seconds", "learning_seconds", "other_seconds")
+MAX_PANELS = 11
+
 
 def _agents(frame: pd.DataFrame, prefix: str) -> dict[str, str]:
     """Each agent's name, with its column of this kind."""
@@ -29,51 +32,35 @@ def _scores(axes: Axes, episodes: pd.DataFrame, solved_at: float | None, solve: 
     axes.legend(loc="lower right" if early_rise else "upper left")
 
 
-def _losses(axes: Axes, updates: pd.DataFrame, network: str) -> None:
-    axes.set(title=f"{network.capitalize()} loss", xlabel="Steps")
-    axes.xaxis.set_major_formatter(thousands())
-    losses = updates[list(_agents(updates, f"{network}_loss_").values())].astype(float)
-    if losses.isna().all(axis=None):
+def _lines(updates: pd.DataFrame, labels: dict[str, str]) -> dict[str, str]:
+    """Each column that a panel shows, with its label. A * stands for an agent or a layer."""
+    lines = {}
+    for pattern, label in labels.items():
+        names = _agents(updates, pattern[:-1]) if pattern.endswith("*") else {"": pattern}
+        known = [x for x in names.values() if x in updates and updates[x].notna().any()]
+        if len(known) > 1 and (updates[known].nunique(axis=1) <= 1).all():
+            lines[known[0]] = label.replace("*", "shared by all")
+        else:
+            lines |= {x: label.replace("*", name) for name, x in names.items() if x in known}
+    return lines
+
+
+def _panel(axes: Axes, updates: pd.DataFrame, title: str, labels: dict[str, str]) -> None:
+    axes.set(title=title, xlabel="Steps")
+    if not (lines := _lines(updates, labels)):
+        axes.set(xticks=[], yticks=[])
         return
-    shared = losses.shape[1] > 1 and (losses.nunique(axis=1) <= 1).all()
-    for name, column in _agents(updates, f"{network}_loss_").items():
-        axes.plot(updates["steps"], losses[column], label="shared by all" if shared else name)
-        if shared:
-            break
-    if network == "critic" and losses.max().max() > 100 * losses.min().min() > 0:
+    axes.xaxis.set_major_formatter(thousands())
+    values = updates[list(lines)].astype(float)
+    for column, label in lines.items():
+        known = values[column].notna()
+        axes.plot(updates["steps"][known], values[column][known], label=label)
+    if len(labels) == 1 and values.max().max() > 100 * values.min().min() > 0:
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axes.yaxis.set_minor_formatter(NullFormatter())
-    axes.legend()
-
-
-def _exploration(axes: Axes, updates: pd.DataFrame) -> None:
-    axes.set(title="Exploration", xlabel="Steps", ylim=(0, 1.02))
-    axes.xaxis.set_major_formatter(thousands())
-    if "epsilon" in updates:
-        levels = {f"noise, {x.replace('_', ' ')}": y for x, y in _agents(updates, "noise_").items()}
-        for label, column in (levels or {"epsilon": "epsilon"}).items():
-            axes.plot(updates["steps"], updates[column], label=label)
-        axes.autoscale(axis="y")
-        axes.set_ylim(bottom=0)
+    if len(lines) > 1 or next(iter(lines)) not in labels:
         axes.legend()
-    elif not updates.empty:
-        axes.plot(updates["steps"], updates["noise"], color=colour(2), label="noise (sigma)")
-        label = "share of actions saturated"
-        axes.plot(updates["steps"], updates["saturation"], color=colour(3), label=label)
-        axes.set_ylim(0, 1.02 * max(1, updates["noise"].max()))
-        axes.legend()
-
-
-def _values(loss: Axes, values: Axes, updates: pd.DataFrame) -> None:
-    loss.plot(updates["steps"], updates["loss"].astype(float))
-    for column, label in (("q_mean", "on average"), ("q_start", "at an episode's start")):
-        known = updates.dropna(subset=column)
-        values.plot(known["steps"], known[column], label=label)
-    values.legend()
-    for axes, title in ((loss, "Loss"), (values, "Q of the best action")):
-        axes.set(title=title, xlabel="Steps")
-        axes.xaxis.set_major_formatter(thousands())
 
 
 @picture
@@ -86,18 +73,21 @@ def scores(episodes: pd.DataFrame, solved_at: float | None, solve: int | None) -
 
 @picture
 def overview(
-    episodes: pd.DataFrame, updates: pd.DataFrame, solved_at: float | None, solve: int | None
+    episodes: pd.DataFrame,
+    updates: pd.DataFrame,
+    solved_at: float | None,
+    solve: int | None,
+    panels: dict[str, dict[str, str]] | None = None,
 ) -> Figure:
     """Scores, exploration and losses over one run."""
-    figure = Figure((8, 5.4))
-    (first, second), (third, fourth) = figure.subplots(2, 2)
-    _scores(first, episodes, solved_at, solve)
-    _exploration(second, updates)
-    if "q_mean" in updates:
-        _values(third, fourth, updates)
-    else:
-        _losses(third, updates, "critic")
-        _losses(fourth, updates, "actor")
+    if panels is None:
+        metrics = [str(name) for name in updates if name not in BOOKKEEPING][:MAX_PANELS]
+        panels = {name.replace("_", " ").capitalize(): {name: name} for name in metrics}
+    rows = len(panels) // 2 + 1
+    figure = Figure((8, 2.7 * rows))
+    _scores(figure.add_subplot(rows, 2, 1), episodes, solved_at, solve)
+    for place, (title, labels) in enumerate(panels.items(), 2):
+        _panel(figure.add_subplot(rows, 2, place), updates, title, labels)
     return figure
 
 
@@ -112,6 +102,6 @@ def agents(episodes: pd.DataFrame, updates: pd.DataFrame) -> Figure:
     first.set(title="Score, mean of 100", xlabel="Steps")
     first.xaxis.set_major_formatter(thousands())
     first.legend()
-    _losses(second, updates, "actor")
-    _losses(third, updates, "critic")
+    _panel(second, updates, "Actor loss", {"actor_loss_*": "*"})
+    _panel(third, updates, "Critic loss", {"critic_loss_*": "*"})
     return figure

@@ -14,6 +14,7 @@ from tennis_lab.envs.contract import BatchedEnv, EnvSpec
 from tennis_lab.envs.labels import join_label, split_label
 from tennis_lab.envs.unity.builds import build_exists, game_named_by
 from tennis_lab.errors import SettingsError, import_extra, suggestion
+from tennis_lab.provenance.references import label_of
 
 if TYPE_CHECKING:
     from pettingzoo import ParallelEnv
@@ -193,3 +194,22 @@ def parallel_env(name: str = "tennis", **options: Any) -> "ParallelEnv":
             f'gymnasium.make("{game.gymnasium_id}").'
         )
     return pkgutil.resolve_name(game.parallel_env)(**options)
+
+
+def modules_of(env: EnvSource) -> list[str]:
+    """Where a game's code begins, and that of the adapter that plays it."""
+    adapters = [f"{__package__}.gymnasium_adapter", f"{__package__}.pettingzoo_adapter"]
+    if callable(env):
+        return [*adapters, label_of(env).partition(":")[0]]
+    if (label := env_label(env)) in GAMES:
+        return [GAMES[label].make.__module__.rpartition(".")[0]]
+    if is_gymnasium_id(env):
+        import gymnasium
+
+        registering, _, name = _named(env).rpartition(":")
+        if registering:
+            importlib.import_module(registering)
+        entry = gymnasium.spec(name).entry_point
+        made_in = (entry if isinstance(entry, str) else label_of(entry)).partition(":")[0]
+        return [adapters[0], made_in, *filter(None, [registering])]
+    return [adapters[1], _named(env)] if is_module(env) else [f"{__package__}.unity.batch"]

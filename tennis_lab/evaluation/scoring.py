@@ -1,22 +1,23 @@
 """Scoring a policy without noise, by the project's rule of measurement."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 from threadpoolctl import threadpool_limits
 
 from tennis_lab.envs.contract import BatchedEnv, Floats, Step
 from tennis_lab.envs.registry import EnvSource, is_build, make_env
 from tennis_lab.errors import SettingsError
 from tennis_lab.policies.loading import PolicySource, env_for, playable
+from tennis_lab.policies.modules import Model
 from tennis_lab.policies.policy import NetworkPolicy, Policy
 from tennis_lab.values import read_seed, read_value
 
-# Consecutive episodes on a court, so that the ball that a cut leaves in flight counts.
+# Consecutive episodes on a court, so that a ball still flying at the time limit counts.
 EPISODES_PER_ENV = 10
 MAX_ENVS, MAX_EPISODES = 256, 1_000_000
 
@@ -57,11 +58,13 @@ class Evaluation:
     @property
     def ci95(self) -> tuple[float, float] | None:
         """Student's 95% interval for the mean over episodes. One episode has none."""
-        count = len(self.episodes)
-        if count < 2:
+        from scipy import stats  # Slow to import, and training has no use for it.
+
+        if len(self.episodes) < 2:
             return None
-        margin = float(stdtrit(count - 1, 0.975) * np.std(self.scores, ddof=1) / count**0.5)
-        return self.mean - margin, self.mean + margin
+        with warnings.catch_warnings(action="ignore"):  # Of scores that are all the same.
+            low, high = stats.ttest_1samp(self.scores, 0).confidence_interval()
+        return (self.mean, self.mean) if np.isnan(low) else (float(low), float(high))
 
     def as_dict(self) -> dict[str, Any]:
         names = ("mean", "ci95", "scores", "env", "backend", "returns", "figures")
@@ -152,6 +155,7 @@ def evaluate(
     layers: str | None = None,
     batched: bool = True,
     epsilon: float = 0.0,
+    model: Model | None = None,
 ) -> Evaluation:
     """Score anything that `load` takes, or any function from observations to actions.
 
@@ -162,6 +166,6 @@ def evaluate(
     episodes = read_value("episodes", episodes, int)
     if not 1 <= episodes <= MAX_EPISODES:
         raise SettingsError(f"episodes must be between 1 and {MAX_EPISODES:,}, not {episodes}.")
-    policy = playable(weights, layers, batched, env)
+    policy = playable(weights, layers, batched, env, model)
     epsilon = read_value("epsilon", epsilon, float)
     return score_policy(policy, env or env_for(policy), episodes, read_seed(seed), epsilon=epsilon)

@@ -15,6 +15,7 @@ from tennis_lab.errors import SettingsError
 from tennis_lab.evaluation.scoring import play
 from tennis_lab.files import replacing
 from tennis_lab.policies.loading import PolicySource, env_for, playable
+from tennis_lab.policies.modules import Model
 from tennis_lab.values import read_seed, read_value
 
 MAX_SECONDS = 120
@@ -38,13 +39,14 @@ def watch(
     layers: str | None = None,
     batched: bool = True,
     epsilon: float = 0.0,
+    model: Model | None = None,
 ) -> Animation:
     """Some seconds of play by anything that `evaluate` takes. `out` also saves it as a GIF."""
     if not STEP_SECONDS <= seconds <= MAX_SECONDS:
         raise SettingsError(f"seconds must be between {STEP_SECONDS} and {MAX_SECONDS}.")
     if out is not None and Path(out).suffix.lower() != ".gif":
         raise SettingsError(f"The animation is a GIF, so {out} must end in .gif.")
-    policy = playable(weights, layers, batched, env)
+    policy = playable(weights, layers, batched, env, model)
     seed, epsilon = read_seed(seed), read_value("epsilon", epsilon, float)
     with make_env(env or env_for(policy), 1, seed, drawn=True) as game:
         animation = record(game, play(policy, game, epsilon, seed), seconds)

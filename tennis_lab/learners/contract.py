@@ -1,25 +1,40 @@
 """What the training loop needs of a learner, and a base for those that wrap another."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
+from torch import nn
 
-from tennis_agents import Array, Update
+from tennis_agents import Array
+from tennis_lab.envs.contract import EnvSpec
+from tennis_lab.policies.policy import NetworkPolicy
 
-Figures = dict[str, float | None]
-
-
-def mean_or_none(values: ArrayLike) -> float | None:
-    """A mean of as many digits as a log needs."""
-    return float(f"{np.mean(np.asarray(values)):.6g}") if np.size(values) else None
+Metrics = dict[str, float | None]
+# For each plot of a run, its title, and the label of each column of updates.csv that it shows.
+# A name that ends in * stands for one column for each agent or layer.
+Panels = dict[str, dict[str, str]]
 
 
 class Learner(Protocol):
-    @property
-    def updates(self) -> int: ...
-    def act(self, observations: Array, explore: bool = True) -> Array: ...
+    """Any class with these members can be given to `train`, `study` and `tune` as `learner`.
+
+    Arrays are laid out (environment, agent, feature), and actions lie in [-1, 1] or are one-hot.
+    Three more members are used where a learner has them:
+
+    - `abandon_episodes()` is called when the episodes in progress are dropped, as on resuming.
+    - `metrics(observations)` gives further columns for each row of updates.csv.
+    - `PANELS` says how to plot the columns. Without it, each has a plot of its own.
+    """
+
+    Settings: ClassVar[type]  # A dataclass with a default for every field. Each becomes a flag.
+
+    def __init__(self, spec: EnvSpec, settings: Any, seed: int) -> None: ...
+
+    def act(self, observations: Array, explore: bool = True) -> Array:
+        """Without `explore`, the actions that `policy` would give."""
+
     def observe(
         self,
         observations: Array,
@@ -29,33 +44,33 @@ class Learner(Protocol):
         terminated: Array,
         truncated: Array,
         alive: Array,
-    ) -> None: ...
-    def abandon_episodes(self) -> None: ...
-    def learn(self) -> list[Update]: ...
-    def figures(self, seen: Array, updates: list[Update], agents: Sequence[str]) -> Figures:
-        """Its columns of updates.csv, from some observations and the updates since the last row."""
+    ) -> None:
+        """Hear of one step in every environment. `tennis_agents.Transition` explains the parts."""
 
-    def state_dict(self) -> dict[str, Any]: ...
+    def learn(self) -> list[Metrics]:
+        """Make any updates that are due, and return the metrics of each, such as its losses."""
+
+    def policy(self) -> nn.Module | Sequence[nn.Module] | NetworkPolicy:
+        """A network from raw observations (sample, feature) to actions, or one for each agent."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that is needed to go on exactly from here, as tensors, arrays and plain values."""
+
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
 class LearnerWrapper:
-    """Stands between the game and a learner. A subclass supplies the rest of `Learner`."""
+    """Stands in front of a learner, and passes on whatever a subclass does not change."""
 
-    def __init__(self, inner: Learner) -> None:
+    def __init__(self, inner: Any) -> None:
         self.inner = inner
 
-    @property
-    def updates(self) -> int:
-        return self.inner.updates
-
-    def figures(self, seen: Array, updates: list[Update], agents: Sequence[str]) -> Figures:
-        return self.inner.figures(seen, updates, agents)
-
-    def learn(self) -> list[Update]:
-        return self.inner.learn()
+    def __getattr__(self, name: str) -> Any:
+        if name == "inner":  # Not yet set, as while it is being copied.
+            raise AttributeError(name)
+        return getattr(self.inner, name)
 
 
-def innermost(learner: Any) -> Any:
-    """The learner that owns the networks."""
-    return innermost(learner.inner) if isinstance(learner, LearnerWrapper) else learner
+def mean_or_none(values: ArrayLike) -> float | None:
+    """A mean of as many digits as a log needs."""
+    return float(f"{np.mean(np.asarray(values)):.6g}") if np.size(values) else None

@@ -1,47 +1,46 @@
 """DQN (Mnih et al. 2015), with each of Rainbow's improvements (Hessel et al. 2018) as a switch."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tennis_agents import (
-    Array,
-    Batch,
-    Config,
-    Normaliser,
-    ReplayBuffer,
-    Transition,
-    Update,
-    critic_loss,
-    td_target,
-)
-from tennis_lab.learners.contract import Figures, mean_or_none
+import tennis_agents as helper
+from tennis_agents import Array, Batch, Config, Normaliser, ReplayBuffer, Transition, Update
+from tennis_lab.learners import q_networks
+from tennis_lab.learners.contract import Metrics, mean_or_none
 from tennis_lab.learners.priorities import Prioritised
 from tennis_lab.learners.q_networks import NoisyLinear, QNetwork
 from tennis_lab.learners.settings import DqnSettings
 
 
-def project(chances: Tensor, rewards: Tensor, discounts: Tensor, support: Tensor) -> Tensor:
+def project(probabilities: Tensor, rewards: Tensor, discounts: Tensor, support: Tensor) -> Tensor:
     """The distribution of reward + discount x value, on the same atoms (Bellemare et al. 2017).
 
-    Each moved atom shares its chance between the two atoms beside it, the nearer getting more.
+    Each moved atom shares its probability between the two atoms beside it, the nearer getting more.
     """
-    if not (*rewards.shape, len(support)) == (*discounts.shape, len(support)) == chances.shape:
-        raise ValueError("chances must be (sample, atom), and rewards and discounts (sample,).")
+    if (
+        not (*rewards.shape, len(support))
+        == (*discounts.shape, len(support))
+        == probabilities.shape
+    ):
+        raise ValueError(
+            "probabilities must be (sample, atom), and rewards and discounts (sample,)."
+        )
     moved = (rewards[:, None] + discounts[:, None] * support).clamp(support[0], support[-1])
     distances = (moved[:, :, None] - support).abs() / (support[1] - support[0])
-    return (chances[:, :, None] * (1 - distances).clamp(min=0)).sum(dim=1)
+    return (probabilities[:, :, None] * (1 - distances).clamp(min=0)).sum(dim=1)
 
 
 class DQN:
     """One agent with one-hot actions. Arrays are (environment, agent, feature), as for MADDPG."""
 
-    storage: type[ReplayBuffer] = ReplayBuffer
-    scaling: type[Normaliser] = Normaliser
+    # In place of the helper's ReplayBuffer and Normaliser.
+    storage: Callable[..., ReplayBuffer] | None = None
+    scaling: type[Normaliser] | None = None
 
     def __init__(
         self,
@@ -52,22 +51,23 @@ class DQN:
         transform_buffer: Callable[[ReplayBuffer], ReplayBuffer] = lambda buffer: buffer,
     ) -> None:
         self.config, self.choices = config, np.eye(action_size, dtype=np.float32)
-        if config.device != "cpu" and not torch.cuda.is_available():
-            raise ValueError(f"device is {config.device!r}, but PyTorch finds no CUDA device.")
+        helper.check_device(config.device)
         if config.distributional and (config.value_min is None or config.value_max is None):
             raise ValueError("distributional needs value_min and value_max.")
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.network = QNetwork(observation_size, action_size, config).to(config.device)
+            self.network = q_networks.QNetwork(observation_size, action_size, config)
+        self.network.to(config.device)
         self.target = copy.deepcopy(self.network).requires_grad_(False)
         self.optimiser = torch.optim.Adam(self.network.parameters(), config.lr, fused=True)
         ends = config.reward_scale * np.array([config.value_min or 0, config.value_max or 0])
         self.support = np.linspace(ends[0], ends[1], self.network.atoms, dtype=np.float32)
 
         self.rng = np.random.default_rng(seed)
-        self.normaliser = self.scaling([[0]], observation_size)
+        self.normaliser = (self.scaling or helper.Normaliser)([[0]], observation_size)
         replay = {name: getattr(config, name) for name in ("discount", "n_steps", "buffer_size")}
-        buffer = self.storage(Config(**replay, batch_size=1), 1, observation_size, action_size)
+        storage = type(self).storage or helper.ReplayBuffer
+        buffer = storage(Config(**replay, batch_size=1), 1, observation_size, action_size)
         self.buffer = transform_buffer(
             Prioritised(buffer, config) if config.prioritised else buffer
         )
@@ -109,7 +109,7 @@ class DQN:
     @torch.no_grad()
     def action_values(self, observations: Array, noisy: bool = False) -> Array:
         """Q, as (environment, action), in units of scaled reward."""
-        outputs = self.network.train(noisy)(self._inputs(observations))
+        outputs = self.network.train(noisy and self.config.noisy)(self._inputs(observations))
         return self._expected(outputs).numpy(force=True)
 
     def noise_for(self, count: int) -> Array:
@@ -117,8 +117,9 @@ class DQN:
         return np.copysign(np.sqrt(np.abs(draws)), draws)
 
     def draw_noise(self, network: QNetwork) -> None:
-        for noise in network.buffers():
-            noise.copy_(torch.from_numpy(self.noise_for(len(noise))))
+        for layer in network.modules():
+            for noise in layer.buffers() if isinstance(layer, NoisyLinear) else ():
+                noise.copy_(torch.from_numpy(self.noise_for(len(noise))))
 
     def observe(self, *parts: Array) -> None:
         """Remember one step, given as the parts of a `Transition`."""
@@ -136,8 +137,8 @@ class DQN:
     def learn(self) -> list[Update]:
         """Make the updates that the steps so far have earned."""
         config, results = self.config, []
-        earning_steps = self.steps - max(config.warmup_steps, config.batch_size)
-        while self.updates + 1 <= earning_steps * config.updates_per_step:
+        steps_since_warmup = self.steps - max(config.warmup_steps, config.batch_size)
+        while self.updates + 1 <= steps_since_warmup * config.updates_per_step:
             batch = self.buffer.sample(config.batch_size, self.rng)
             results.append(self.update(batch))
             self.buffer.report_errors(batch.rows, results[-1].td_errors)
@@ -164,20 +165,22 @@ class DQN:
         self.network.train()
         with torch.no_grad():
             after = self._inputs(batch.next_observations)
-            judged = self.target(after)
+            next_outputs = self.target(after)
             # Double Q-learning (van Hasselt et al. 2016): one network chooses, the other judges.
-            best = self._expected(self.network(after) if config.double else judged).argmax(dim=1)
-            judged = judged[samples, best]
+            best = self._expected(self.network(after) if config.double else next_outputs).argmax(
+                dim=1
+            )
+            next_outputs = next_outputs[samples, best]
         taken = self._tensor(batch.actions[:, 0].argmax(axis=1))
         outputs = self.network(self._inputs(batch.observations))[samples, taken]
         if config.distributional:
             support = self._tensor(self.support)
-            wanted = project(judged.softmax(dim=1), rewards, discounts, support)
+            wanted = project(next_outputs.softmax(dim=1), rewards, discounts, support)
             loss = -(weights * (wanted * outputs.log_softmax(dim=1)).sum(dim=1)).mean()
             targets = wanted @ support
         else:
-            targets = td_target(rewards, discounts, judged.T)
-            loss = critic_loss(outputs.T, targets, weights, config.smooth_l1)
+            targets = helper.td_target(rewards, discounts, next_outputs.T)
+            loss = helper.critic_loss(outputs.T, targets, weights, config.smooth_l1)
 
         self.optimiser.zero_grad()
         loss.backward()
@@ -203,12 +206,12 @@ class DQN:
     def _tensor(self, array: Array) -> Tensor:
         return torch.as_tensor(array, device=self.config.device)
 
-    def figures(self, seen: Array, updates: list[Update], agents: Sequence[str]) -> Figures:
-        """The figures of play and learning since this was last called."""
+    def metrics(self) -> Metrics:
+        """Of the play since this was last called."""
         scale = self.config.reward_scale
-        figures: Figures = {
+        metrics: Metrics = {
             "epsilon": round(self.epsilon, 6),
-            "loss": mean_or_none([update.critic_losses[0] for update in updates]),
+            "loss": None,
             "q_start": mean_or_none(np.concatenate([[], *self._first_values]) / scale),
             "q_mean": mean_or_none(np.concatenate([[], *self._values]) / scale),
             "buffer_size": len(self.buffer),
@@ -216,10 +219,12 @@ class DQN:
         self._values, self._first_values = [], []
         for name, layer in self.network.named_modules():
             if isinstance(layer, NoisyLinear):
-                stream, place = name.split(".")
-                level = mean_or_none(layer.weight_spread.abs().numpy(force=True))
-                figures[f"noise_{stream}_{int(place) // 2 + 1}"] = level
-        return figures
+                stream, _, place = name.partition(".")
+                number = int(place) // 2 + 1 if place.isdecimal() else 1
+                metrics[f"noise_{stream}_{number}"] = mean_or_none(
+                    layer.weight_spread.abs().numpy(force=True)
+                )
+        return metrics
 
     _PARTS = ("network", "target", "optimiser", "buffer", "normaliser")
 

@@ -43,7 +43,7 @@ def storage_of(buffer: ReplayBuffer) -> ReplayBuffer:
 
 
 class SharedRewards(BufferWrapper):
-    """At a share of 1, every agent is paid the agents' mean reward."""
+    """At a share of 1, every agent gets the agents' mean reward."""
 
     def __init__(self, inner: ReplayBuffer, share: float) -> None:
         super().__init__(inner)
@@ -155,3 +155,20 @@ class Mirrored(BufferWrapper):
             actions=step.actions.take(self.action_order, axis=2),
         )
         self.inner.add(Transition._make(map(np.concatenate, zip(step, image, strict=True))))
+
+
+class CountedEpisodes(BufferWrapper):
+    """Counts the episodes that pass, for the schedules that go by episodes."""
+
+    count = 0
+
+    def add(self, step: Transition) -> None:
+        self.inner.add(step)
+        self.count += int(step.ended().sum())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"inner": self.inner.state_dict(), "count": self.count}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.inner.load_state_dict(state["inner"])
+        self.count = state["count"]

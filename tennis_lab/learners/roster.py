@@ -1,12 +1,21 @@
 """From agents' names, as a user writes them, to their numbers."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tennis_lab.envs.contract import EnvSpec
 from tennis_lab.envs.labels import agents_named
 from tennis_lab.errors import SettingsError
-from tennis_lab.learners.extended import Roster
 from tennis_lab.learners.settings import MaddpgSettings
+
+
+class Roster(NamedTuple):
+    """Who is who, with agents known by number."""
+
+    discrete: Sequence[int] = ()  # Those that choose one of their actions.
+    groups: Sequence[Sequence[int]] = ()  # Those that share weights.
+    local: Sequence[int] = ()  # Those that learn by DDPG.
+    sides: Sequence[int] = ()  # For each agent, the number of its side. Teammates have the same.
 
 
 def _groups(text: str | None, names: Sequence[str], where: str) -> list[list[int]]:

@@ -13,22 +13,34 @@ def refuse(contradictions: dict[str, bool]) -> None:
 
 
 @dataclass(frozen=True)
-class CommonSettings:
-    """What any learner can be given."""
+class PrioritySettings:
+    """Prioritised replay."""
 
     prioritised: bool = setting(False, "Replay transitions more often, the larger their errors.")
-    priority_exponent: float = setting(0.6, "A transition's chance goes as priority to this power.")
+    priority_exponent: float = setting(
+        0.6, "A row is drawn in proportion to priority to this power."
+    )
     priority_floor: float = setting(0.01, "Added to each error, so that none is never drawn.")
     importance_weights: bool = setting(False, "Weigh down the transitions that priorities favour.")
     importance_start: float = setting(0.4, "Those weights' exponent at first. It rises to 1.")
     importance_steps: int = setting(100_000, "Stored transitions over which it rises.")
 
+
+@dataclass(frozen=True)
+class PreprocessingSettings:
+    """Preprocessing."""
+
     recode: Literal["none", "closeness", "motion"] = setting(
-        "none", "A plainer code: closeness for Banana's rays, motion for Tennis's three frames."
+        "none", "Hand-made features: closeness for Banana's rays, motion for Tennis's frames."
     )
     previous_action: bool = setting(False, "A network also sees the action that it last took.")
     frames: int = setting(1, "Latest observations that a network sees at once.")
     action_repeat: int = setting(1, "Steps for which each action is held.")
+
+
+@dataclass(frozen=True)
+class CommonSettings(PreprocessingSettings, PrioritySettings):
+    """What both MADDPG and DQN can be given."""
 
     def check_common(self) -> None:
         require(self, "between 0 and 1", "priority_exponent importance_start")
@@ -37,8 +49,8 @@ class CommonSettings:
 
 
 @dataclass(frozen=True)
-class MaddpgSettings(CommonSettings, Config):
-    """The helper's `Config`, and what the paper and the published Tennis solutions add to it."""
+class NetworkSettings:
+    """Networks."""
 
     batch_norm: Literal["none", "input", "all"] = setting(
         "none", "On observations; all also puts it before an actor's ReLUs and a critic's first."
@@ -51,20 +63,41 @@ class MaddpgSettings(CommonSettings, Config):
     orthogonal_scale: float = setting(0.1, "Multiplies orthogonal weights.")
     same_initial_weights: bool = setting(False, "Separate agents start as copies of the first.")
 
+
+@dataclass(frozen=True)
+class TeamSettings:
+    """Teams, ensembles and inferred policies."""
+
     share_groups: str | None = setting(None, "Agents that share weights, as in 'a,b;enemy_*'.")
     ddpg_agents: str | None = setting(None, "Agents whose critics see only them, as in 'enemy_*'.")
     teams: str | None = setting(None, "Teammates, as in 'a,b;enemy_*'. none asks the game.")
     ensemble: int = setting(1, "Sub-policies for each agent. A team draws one for an episode.")
     infer_policies: bool = setting(False, "Targets use fitted models of the other agents.")
 
+
+@dataclass(frozen=True)
+class ReplaySettings:
+    """Replay."""
+
     batch_per_agent: bool = setting(False, "Each agent draws its own batch for an update.")
     pooled_replay: bool = setting(False, "One buffer of single-agent transitions serves them all.")
     one_agent: bool = setting(False, "One DDPG agent, with one batch, plays every side.")
+
+
+@dataclass(frozen=True)
+class RewardSettings:
+    """Reward shaping."""
+
     reward_smoothing: float = setting(0.0, "Each reward gains this share of the next, smoothed.")
     reward_sharing: float = setting(0.0, "Share of a reward that is swapped for the agents' mean.")
     reward_power: float = setting(
         1.0, "Learn from each reward's size to this power, with its sign."
     )
+
+
+@dataclass(frozen=True)
+class ExplorationSettings:
+    """Exploration."""
 
     warmup_episodes: int = setting(0, "Episodes of random play at the start. Learning goes on.")
     warmup_actions: Literal["uniform", "normal"] = setting("uniform", "What random play draws.")
@@ -78,6 +111,26 @@ class MaddpgSettings(CommonSettings, Config):
     noise_scale_steps: int = setting(1, "Steps between two such decays.")
     noise_scale_floor: float = setting(0.0, "The scale decays no further than this.")
     noise_episodes: int | None = setting(None, "Noise stops after this many episodes.")
+
+    def scale_at(self, steps: int, episodes: int) -> float:
+        """What multiplies the noise after so many steps and episodes."""
+        if self.noise_episodes is not None and episodes >= self.noise_episodes:
+            return 0.0
+        decayed = self.noise_scale * self.noise_scale_decay ** (steps // self.noise_scale_steps)
+        return max(decayed, self.noise_scale_floor)
+
+
+@dataclass(frozen=True)
+class MaddpgSettings(
+    ExplorationSettings,
+    RewardSettings,
+    ReplaySettings,
+    TeamSettings,
+    NetworkSettings,
+    CommonSettings,
+    Config,
+):
+    """The helper's `Config`, and what the paper and the published Tennis solutions add to it."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -119,7 +172,7 @@ class MaddpgSettings(CommonSettings, Config):
             "ever.": self.same_initial_weights and one_network,
             "late_actions needs two layers in critic_hidden, or an action's worth could not depend "
             "on the observation.": self.late_actions and len(self.critic_hidden) < 2,
-            "batch_norm needs a batch_size of at least 2, to measure a spread.": (
+            "batch_norm needs a batch_size of at least 2, to measure a variance.": (
                 self.batch_norm != "none" and self.batch_size < 2
             ),
             "importance_weights correct for priorities, so they need prioritised.": (
@@ -136,16 +189,9 @@ class MaddpgSettings(CommonSettings, Config):
             ),
         }
 
-    def scale_at(self, steps: int, episodes: int) -> float:
-        """What multiplies the noise after so many steps and episodes."""
-        if self.noise_episodes is not None and episodes >= self.noise_episodes:
-            return 0.0
-        decayed = self.noise_scale * self.noise_scale_decay ** (steps // self.noise_scale_steps)
-        return max(decayed, self.noise_scale_floor)
-
 
 def _as_in_maddpg(name: str, default: Any) -> Any:
-    return setting(default, Config.__dataclass_fields__[name].metadata["help"])
+    return setting(default, Config.__dataclass_fields__[name].metadata.get("help", ""))
 
 
 @dataclass(frozen=True)
@@ -216,8 +262,7 @@ class DqnSettings(CommonSettings):
         )
 
 
-LEARNERS = {"maddpg": MaddpgSettings, "dqn": DqnSettings}
-
-
 def with_plug_ins(config: Config | None) -> MaddpgSettings:
-    return MaddpgSettings(**vars(config or Config()))
+    return (
+        config if isinstance(config, MaddpgSettings) else MaddpgSettings(**vars(config or Config()))
+    )

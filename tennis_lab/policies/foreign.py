@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from tennis_lab.envs.contract import EnvSpec
 from tennis_lab.errors import WeightsError, suggestion
 from tennis_lab.policies.layers import ACTIVATIONS, WEIGHTED, Array, Layer, weighted_layer
+from tennis_lab.policies.modules import Model, ModuleLayer, rebuilt
 
 logger = logging.getLogger("tennis_lab")
 
@@ -247,3 +249,28 @@ def foreign_actors(
     if len(actors) > 1:
         logger.warning(f"Taking the agents in {path.name} in this order: {', '.join(actors)}")
     return networks
+
+
+def _tensor_dicts(content: Any, where: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    if isinstance(content, dict) and content and all(map(torch.is_tensor, content.values())):
+        yield where, content
+    elif isinstance(content, dict | list | tuple) and depth < MAX_DEPTH:
+        for key, value in content.items() if isinstance(content, dict) else enumerate(content):
+            yield from _tensor_dicts(value, f"{where}/{key}", depth + 1)
+
+
+def modelled_actors(content: Any, model: Model, path: Path, spec: EnvSpec) -> list[list[Layer]]:
+    """The file's actors in their stored order, each in a network of the user's own class."""
+    found = dict(_tensor_dicts(content))
+    states = [x for where, x in found.items() if not NOT_PLAYED.search(where)] or found.values()
+    inputs, outputs = spec.observation_sizes[0], spec.action_sizes[0]
+    actors, refusal = [], WeightsError(f"{path} holds no state dict.")
+    for state in states:
+        own = {name.removeprefix("module."): tensor for name, tensor in state.items()}
+        try:
+            actors.append([ModuleLayer.of(rebuilt(model, own, inputs, outputs), inputs)])
+        except WeightsError as error:
+            refusal = error
+    if not actors:
+        raise refusal
+    return actors

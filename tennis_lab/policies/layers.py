@@ -20,9 +20,9 @@ def one_hot(x: Array) -> Array:
     return np.eye(x.shape[-1], dtype=np.float32)[x.argmax(axis=-1)]
 
 
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+ACTIVATIONS: dict[str, Callable[..., Array]] = {
     "relu": lambda x: np.maximum(x, 0),
-    "leaky_relu": lambda x: np.maximum(x, LEAKY_SLOPE * x),
+    "leaky_relu": lambda x, slope=LEAKY_SLOPE: np.where(x > 0, x, slope * x),
     "elu": _elu,
     "selu": lambda x: SELU_SCALE * _elu(x, SELU_ALPHA),
     "tanh": np.tanh,
@@ -37,18 +37,29 @@ NOTHING = np.zeros(0, np.float32)
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """One of WEIGHTED with its arrays, or one of ACTIVATIONS."""
+    """One of WEIGHTED with its arrays, or one of ACTIVATIONS. `slope` is leaky ReLU's."""
 
     kind: str
     weight: Array = field(default_factory=lambda: NOTHING)
     bias: Array = field(default_factory=lambda: NOTHING)
+    slope: float = LEAKY_SLOPE
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Its outputs first and its inputs last, or nothing if it takes any width."""
+        return self.weight.shape if self.kind in WEIGHTED else ()
+
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.weight).all() and np.isfinite(self.bias).all())
 
     def __call__(self, x: Array) -> Array:
+        if self.kind == "leaky_relu":
+            return ACTIVATIONS[self.kind](x, self.slope)
         if self.kind == "linear":
             return x @ self.weight.T + self.bias
         if self.kind == "expectation":
-            chances = softmax(x.reshape(*x.shape[:-1], *self.weight.shape), axis=-1)
-            return (chances * self.weight).sum(axis=-1) + self.bias
+            probabilities = softmax(x.reshape(*x.shape[:-1], *self.weight.shape), axis=-1)
+            return (probabilities * self.weight).sum(axis=-1) + self.bias
         if self.kind == "layer_norm":
             x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + NORM_EPSILON)
         return x * self.weight + self.bias if self.kind in WEIGHTED else ACTIVATIONS[self.kind](x)
@@ -80,8 +91,8 @@ def fold_scales(layers: list[Layer]) -> list[Layer]:
 
 def sizes(layers: Sequence[Layer]) -> tuple[int, int]:
     """How many numbers go in, and how many come out."""
-    weights = [layer.weight for layer in layers if layer.kind in WEIGHTED]
-    return weights[0].shape[-1], weights[-1].shape[0]
+    shapes = [layer.shape for layer in layers if layer.shape]
+    return shapes[0][-1], shapes[-1][0]
 
 
 def through(layers: Sequence[Layer], inputs: Array) -> Array:

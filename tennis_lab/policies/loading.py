@@ -9,8 +9,9 @@ import numpy as np
 from tennis_lab.envs.registry import EnvSource, is_safe_to_open, spec_of
 from tennis_lab.errors import WeightsError
 from tennis_lab.files import has_stamp
-from tennis_lab.policies.foreign import foreign_actors
+from tennis_lab.policies.foreign import foreign_actors, modelled_actors
 from tennis_lab.policies.mixing import mixed
+from tennis_lab.policies.modules import Model
 from tennis_lab.policies.policy import NetworkPolicy, Policy
 from tennis_lab.policies.weights import policy_from, read_tensors
 
@@ -34,12 +35,19 @@ def weights_path(source: str | os.PathLike[str]) -> Path:
     raise WeightsError(f"There is no file {path}. The shipped weights are: {', '.join(shipped)}.")
 
 
-def _load_file(path: Path, layers: str | None, env: EnvSource | None) -> NetworkPolicy:
+def _load_file(
+    source: str | os.PathLike[str], layers: str | None, env: EnvSource | None, model: Model | None
+) -> NetworkPolicy:
+    path = weights_path(source)
     content = read_tensors(path)
     if has_stamp(content, "checkpoint", path, WeightsError):
         raise WeightsError(f"{path} is for resuming a run. Play best.pt or latest.pt beside it.")
     if has_stamp(content, "weights", path, WeightsError):
-        policy = policy_from(content, path)
+        # A run that this process trained still has its networks.
+        policy = policy_from(content, path, model or getattr(source, "networks", None) or None)
+    elif model is not None:
+        spec = spec_of(env or "tennis")
+        policy = NetworkPolicy(modelled_actors(content, model, path, spec), discrete=spec.discrete)
     else:
         spec = spec_of(env or "tennis")
         choices = spec.action_sizes[0] if spec.discrete else None
@@ -52,14 +60,20 @@ def _load_file(path: Path, layers: str | None, env: EnvSource | None) -> Network
 
 
 def load(
-    *weights: WeightsSource, layers: str | None = None, env: EnvSource | None = None
+    *weights: WeightsSource,
+    layers: str | None = None,
+    env: EnvSource | None = None,
+    model: Model | None = None,
 ) -> NetworkPolicy:
     """The policy in our file, a run folder, shipped weights by name, or other people's files.
 
     Several sources are one for each agent or for each team, in order, or say whom they play, as in
     "enemy_*=runs/second". `layers` states the forward pass of other people's actors, such as
-    "fc1,relu,bn1,fc2,relu,fc3,tanh", and `env` their game, if not Tennis.
+    "fc1,relu,bn1,fc2,relu,fc3,tanh", and `env` their game, if not Tennis. `model` is the class
+    of a network that is stored as a state dict, or "FILE.py:CLASS".
     """
+    if layers and model:
+        raise WeightsError("layers and model each state the forward pass. Give one of them.")
     sources = [
         source
         for given in weights
@@ -67,26 +81,30 @@ def load(
     ]
     if not sources:
         raise WeightsError("Name at least one weight file.")
-    casts, paths = zip(*map(_cast_and_path, sources), strict=True)
-    policies = [_load_file(weights_path(path), layers, env) for path in paths]
-    return policies[0] if casts == (None,) else mixed(policies, casts)
+    patterns, paths = zip(*map(_pattern_and_path, sources), strict=True)
+    policies = [_load_file(path, layers, env, model) for path in paths]
+    return policies[0] if patterns == (None,) else mixed(policies, patterns)
 
 
-def _cast_and_path(source: str | os.PathLike[str]) -> tuple[str | None, str | os.PathLike[str]]:
+def _pattern_and_path(source: str | os.PathLike[str]) -> tuple[str | None, str | os.PathLike[str]]:
     if isinstance(source, str) and "=" in source and not Path(source).exists():
-        cast, path = source.split("=", 1)
-        if "/" not in cast and "\\" not in cast:
-            return cast, path
+        agent_pattern, path = source.split("=", 1)
+        if "/" not in agent_pattern and "\\" not in agent_pattern:
+            return agent_pattern, path
     return None, source
 
 
 def playable(
-    weights: Sequence[PolicySource], layers: str | None, batched: bool, env: EnvSource | None
+    weights: Sequence[PolicySource],
+    layers: str | None,
+    batched: bool,
+    env: EnvSource | None,
+    model: Model | None = None,
 ) -> Policy:
     """A policy for a batch of environments, from a function or from what `load` takes."""
     named = [given for given in weights if not callable(given)]
     if len(named) == len(weights):
-        return load(*named, layers=layers, env=env)
+        return load(*named, layers=layers, env=env, model=model)
     policy = weights[0]
     if len(weights) > 1 or not callable(policy):
         raise WeightsError("Give one function for all the agents, or weight files alone.")

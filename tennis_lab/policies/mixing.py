@@ -15,7 +15,7 @@ from tennis_lab.policies.preprocessing import Preprocessing
 
 
 class MixedPolicy(NetworkPolicy):
-    """Policies that meet the game through different views. Each is asked for its own agents."""
+    """Policies with different preprocessing. Each is asked for its own agents."""
 
     def __init__(self, whole: NetworkPolicy, parts: Sequence[NetworkPolicy], owners: list[int]):
         self.parts, self.owners = parts, owners
@@ -42,13 +42,13 @@ class MixedPolicy(NetworkPolicy):
             part.check_fits(spec)
 
 
-def _owners(policies: Sequence[NetworkPolicy], casts: Sequence[str | None]) -> list[int]:
+def _owners(policies: Sequence[NetworkPolicy], patterns: Sequence[str | None]) -> list[int]:
     """For each agent, the number of the policy that plays it."""
     whole = max(policies, key=lambda policy: (len(policy.actors), len(policy.agents)))
     count = len(whole.actors) if len(whole.actors) > 1 else len(policies)
     if any(len(policy.actors) not in (1, count) for policy in policies):
         raise WeightsError("These weights are for games with different numbers of agents.")
-    if not any(casts):
+    if not any(patterns):
         if len(policies) == count:
             return list(range(count))
         if len(set(whole.sides)) == len(policies):
@@ -60,9 +60,9 @@ def _owners(policies: Sequence[NetworkPolicy], casts: Sequence[str | None]) -> l
     names = whole.agents or ["A", "B"]
     owners: dict[int, int] = {}
     # A source that names nobody plays whoever is left.
-    for number in sorted(range(len(casts)), key=lambda number: casts[number] is not None):
-        cast = casts[number] or "*"
-        owners |= dict.fromkeys(agents_named(cast, names, f"{cast}=..."), number)
+    for number in sorted(range(len(patterns)), key=lambda number: patterns[number] is not None):
+        agent_pattern = patterns[number] or "*"
+        owners |= dict.fromkeys(agents_named(agent_pattern, names, f"{agent_pattern}=..."), number)
     if idle := [name for agent, name in enumerate(names) if agent not in owners]:
         raise WeightsError(f"No weights were given for {', '.join(idle)}.")
     if len(set(owners.values())) < len(policies):
@@ -70,25 +70,31 @@ def _owners(policies: Sequence[NetworkPolicy], casts: Sequence[str | None]) -> l
     return [owners[agent] for agent in range(len(names))]
 
 
-def mixed(policies: Sequence[NetworkPolicy], casts: Sequence[str | None]) -> NetworkPolicy:
-    """`casts` says which agents each policy plays, where the user has said."""
+def mixed(policies: Sequence[NetworkPolicy], patterns: Sequence[str | None]) -> NetworkPolicy:
+    """`patterns` says which agents each policy plays, where the user has said."""
     if len(games := {policy.env for policy in policies if policy.env}) > 1:
         raise WeightsError(f"These weights are for different games: {', '.join(sorted(games))}.")
-    owners = _owners(policies, casts)
-    cast = [(agent, policies[owner]) for agent, owner in enumerate(owners)]
-    spares = [policy.spares[agent] if policy.spares else [] for agent, policy in cast]
+    owners = _owners(policies, patterns)
+    players = [(agent, policies[owner]) for agent, owner in enumerate(owners)]
+    ensemble_actors = [
+        policy.ensemble_actors[agent] if policy.ensemble_actors else [] for agent, policy in players
+    ]
     # Teammates from one run still draw together, and apart from those of another run.
-    teams = [(owners[agent], policy.sides[agent] if policy.spares else 0) for agent, policy in cast]
+    teams = [
+        (owners[agent], policy.sides[agent] if policy.ensemble_actors else 0)
+        for agent, policy in players
+    ]
     whole = NetworkPolicy(
-        [policy.actor(agent) for agent, policy in cast],
+        [policy.actor(agent) for agent, policy in players],
         next(iter(games), None),
-        view=next(
-            (each.view for each in policies if each.view != Preprocessing()), Preprocessing()
+        preprocessing=next(
+            (each.preprocessing for each in policies if each.preprocessing != Preprocessing()),
+            Preprocessing(),
         ),
         discrete=policies[0].discrete,
-        spares=spares if any(spares) else [],
+        ensemble_actors=ensemble_actors if any(ensemble_actors) else [],
         sides=[sorted(set(teams)).index(team) for team in teams],
         agents=max((policy.agents for policy in policies), key=len),
     )
-    alike = all(policy.view == whole.view for policy in policies)
+    alike = all(policy.preprocessing == whole.preprocessing for policy in policies)
     return whole if alike else MixedPolicy(whole, policies, owners)

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from tennis_lab.envs.contract import EnvSpec
 from tennis_lab.errors import WeightsError
-from tennis_lab.policies.layers import NOTHING, Array, Layer, one_hot, sizes, through
+from tennis_lab.policies.layers import Array, Layer, one_hot, sizes, through
+from tennis_lab.policies.memory import Frames, Hold
 from tennis_lab.policies.preprocessing import Preprocessing
 
 # Any function from observations (environment, agent, feature) to actions. If it has a `reset`
@@ -22,68 +23,70 @@ class NetworkPolicy:
     """One actor for each agent, or one for all of them. It takes raw observations.
 
     With `discrete`, an actor gives each action's value, and the policy plays the best, one-hot.
-    With a view that remembers, or an ensemble, call `reset` where an episode begins.
+    With preprocessing that remembers, or an ensemble, call `reset` where an episode begins.
     """
 
     actors: list[list[Layer]]
     env: str | None = None  # None for other people's files, which do not say.
     origin: dict[str, Any] = field(default_factory=dict)
-    view: Preprocessing = field(default_factory=Preprocessing)
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
     discrete: bool = False
-    spares: list[list[list[Layer]]] = field(
-        default_factory=list
-    )  # Each agent's other sub-policies.
+    ensemble_actors: list[list[list[Layer]]] = field(default_factory=list)  # All but the first.
     sides: list[int] = field(default_factory=list)  # Teammates have the same, and draw together.
     agents: list[str] = field(default_factory=list)  # Their names.
 
     def __post_init__(self) -> None:
-        self._ages, self._inputs, self._played = np.zeros(0, int), NOTHING, NOTHING
+        self._hold = Hold(self.preprocessing.action_repeat)
+        self._frames = Frames(self.preprocessing, 0)
         self.seed(0)
+
+    view = property(lambda self: self.preprocessing)  # These two are their names in a weight file.
+    spares = property(lambda self: self.ensemble_actors)
 
     def seed(self, seed: int) -> None:
         """Fix which sub-policies an ensemble draws."""
-        self._rng, self._draws = np.random.default_rng(seed), np.zeros((0, len(self.spares)))
+        self._rng, self._draws = (
+            np.random.default_rng(seed),
+            np.zeros((0, len(self.ensemble_actors))),
+        )
 
     def reset(self, beginning: ArrayLike = True) -> None:
         """Forget the past where an episode begins: a flag for each environment, or for all."""
-        if np.size(beginning) in (1, len(self._ages)):
-            self._ages[np.broadcast_to(beginning, self._ages.shape)] = 0
-        if self.spares and np.size(beginning) in (1, len(self._draws)):
+        self._hold.reset(beginning)
+        self._frames.reset(beginning)
+        if self.ensemble_actors and np.size(beginning) in (1, len(self._draws)):
             fresh = np.broadcast_to(beginning, len(self._draws))
             self._draws[fresh] = self._draw(int(fresh.sum()))
 
     def _draw(self, count: int) -> NDArray[np.float64]:
-        return self._rng.random((count, len(self.spares)))[:, self.sides]
+        return self._rng.random((count, len(self.ensemble_actors)))[:, self.sides]
 
     def played(self, actions: ArrayLike) -> None:
         """Say so if other actions were played than those just given."""
-        if self._played.size:
-            self._played = np.array(actions, np.float32).reshape(self._played.shape)
+        if self._hold.actions.size:
+            self._hold.actions = np.array(actions, np.float32).reshape(self._hold.actions.shape)
 
     def __call__(self, observations: ArrayLike) -> Array:
-        given, view = np.asarray(observations, np.float32), self.view
-        if view == Preprocessing():
+        given = np.asarray(observations, np.float32)
+        if self.preprocessing == Preprocessing():
             return self._choices(given)
         batch = np.ascontiguousarray(given.reshape(-1, *np.atleast_2d(given).shape[-2:]))
-        width = max(sizes(actor)[1] for actor in self.actors)
-        first = view.first(batch, width)
-        if self._inputs.shape != first.shape:
-            self._ages, self._inputs = np.zeros(len(batch), int), first
-            self._played = np.zeros((*batch.shape[:2], width), np.float32)
-        ages = self._ages[:, None, None]
-        inputs = np.where(ages == 0, first, view.following(self._inputs, self._played, batch))
-        due = ages % view.action_repeat == 0
-        self._inputs = np.where(due, inputs, self._inputs)
-        self._played = np.where(due, self._choices(inputs), self._played)
-        self._ages += 1
-        return self._played.reshape(*given.shape[:-1], -1).copy()
+        if self._frames.inputs.shape[:2] == batch.shape[:2]:
+            self._frames.advance(self._hold.actions, batch, self._hold.due)
+        else:
+            self._hold = Hold(self.preprocessing.action_repeat, len(batch))
+            self._frames = Frames(self.preprocessing, max(sizes(x)[1] for x in self.actors))
+        inputs = self._frames.current(batch)
+        actions = self._hold.play(lambda: self._choices(inputs))
+        self._hold.advance()
+        return actions.reshape(*given.shape[:-1], -1).copy()
 
     def _choices(self, inputs: Array) -> Array:
         outputs = self._actions(inputs)
         return one_hot(outputs) if self.discrete else outputs
 
     def _actions(self, given: Array) -> Array:
-        if len(self.actors) == 1 and not self.spares:
+        if len(self.actors) == 1 and not self.ensemble_actors:
             flat = given.reshape(-1, given.shape[-1])
             return self.action(0, flat).reshape(*given.shape[:-1], -1)
         own = [self._drawn(agent, given[..., agent, :]) for agent in range(len(self.actors))]
@@ -94,12 +97,14 @@ class NetworkPolicy:
 
     def _drawn(self, agent: int, inputs: Array) -> Array:
         """What the sub-policy gives that each environment has drawn for this agent."""
-        if not self.spares:
+        if not self.ensemble_actors:
             return self.action(agent, inputs)
         flat = inputs.reshape(-1, inputs.shape[-1])
         if len(self._draws) != len(flat):
             self._draws = self._draw(len(flat))
-        each = np.stack([through(x, flat) for x in (self.actors[agent], *self.spares[agent])])
+        each = np.stack(
+            [through(x, flat) for x in (self.actors[agent], *self.ensemble_actors[agent])]
+        )
         drawn = (len(each) * self._draws[:, agent]).astype(int)
         return each[drawn, np.arange(len(flat))].reshape(*inputs.shape[:-1], -1)
 
@@ -111,8 +116,13 @@ class NetworkPolicy:
         return through(self.actor(agent), observations)
 
     def is_finite(self) -> bool:
-        layers = (layer for own in (self.actors, *self.spares) for actor in own for layer in actor)
-        return all(np.isfinite(x.weight).all() and np.isfinite(x.bias).all() for x in layers)
+        layers = (
+            layer
+            for own in (self.actors, *self.ensemble_actors)
+            for actor in own
+            for layer in actor
+        )
+        return all(layer.is_finite() for layer in layers)
 
     def check_fits(self, spec: EnvSpec) -> None:
         """Refuse a game whose agents these actors cannot play."""
@@ -120,10 +130,10 @@ class NetworkPolicy:
             raise WeightsError(
                 f"There are {len(self.actors)} actors for {spec.name}'s {len(spec.agents)} agents."
             )
-        if misfit := self.view.misfit(spec):
+        if misfit := self.preprocessing.misfit(spec):
             raise WeightsError(f"These weights are for another game: {misfit}")
         for index, (agent, needed) in enumerate(
-            zip(spec.agents, self.view.input_sizes(spec), strict=True)
+            zip(spec.agents, self.preprocessing.input_sizes(spec), strict=True)
         ):
             inputs, outputs = sizes(self.actor(index))
             chooses = self.discrete or self.actor(index)[-1].kind == "one_hot"
@@ -145,7 +155,7 @@ class NetworkPolicy:
 
     def __repr__(self) -> str:
         widths = [
-            [sizes(actor)[0], *(len(layer.bias) for layer in actor if layer.kind == "linear")]
+            [sizes(actor)[0], *(x.shape[0] for x in actor if x.kind in ("linear", "module"))]
             for actor in self.actors
         ]
         shapes = " and ".join("-".join(map(str, each)) for each in widths)

@@ -37,8 +37,8 @@ class Preprocessing:
         if not self.changes_inputs:
             return spec.observation_sizes
         recoded = RECODINGS.get(self.recode)
-        seen = recoded.size if recoded else max(spec.observation_sizes)
-        frame = seen + self.previous_action * max(spec.action_sizes)
+        features = recoded.size if recoded else max(spec.observation_sizes)
+        frame = features + self.previous_action * max(spec.action_sizes)
         return [self.frames * frame] * len(spec.agents)
 
     def misfit(self, spec: EnvSpec) -> str | None:
@@ -57,10 +57,10 @@ class Preprocessing:
         return Mirror(tuple(order), signs * self.frames, own.action_order)
 
     def _frame(self, observations: Array, actions: Array) -> list[Array]:
-        seen = (
+        features = (
             observations if self.recode == "none" else RECODINGS[self.recode].function(observations)
         )
-        return [seen, actions] if self.previous_action else [seen]
+        return [features, actions] if self.previous_action else [features]
 
     def first(self, observations: Array, action_size: int) -> Array:
         nothing = np.zeros((*observations.shape[:2], action_size), np.float32)

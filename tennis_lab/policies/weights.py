@@ -4,14 +4,15 @@ import pickle
 import re
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
 
 from tennis_lab.errors import WeightsError
 from tennis_lab.files import replacing, stamp
-from tennis_lab.policies.layers import ACTIVATIONS, WEIGHTED, Layer
+from tennis_lab.policies.layers import ACTIVATIONS, LEAKY_SLOPE, WEIGHTED, Layer, fold_scales
+from tennis_lab.policies.modules import Model, ModuleLayer, layer_from
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.preprocessing import Preprocessing
 
@@ -37,6 +38,12 @@ def _numpy_globals() -> list[Any]:
     return [*named, np.ndarray, np.dtype, *{type(np.dtype(code)) for code in "?bBhHiIlLqQefdU"}]
 
 
+def load_safely(file: Path | IO[bytes]) -> Any:
+    with torch.serialization.safe_globals(_numpy_globals()), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # About old storage classes and pickle protocols.
+        return torch.load(file, map_location="cpu", weights_only=True)
+
+
 def read_tensors(path: Path) -> Any:
     """A PyTorch file's tensors and plain values, on the CPU. No code in the file is ever run."""
     with path.open("rb") as file:
@@ -49,9 +56,7 @@ def read_tensors(path: Path) -> Any:
         page = " It looks like a web page: download the raw file." if b"<" in start[:16] else ""
         raise WeightsError(f"{path} is not a PyTorch file.{page}")
     try:
-        with torch.serialization.safe_globals(_numpy_globals()), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About old storage classes and pickle protocols.
-            return torch.load(path, map_location="cpu", weights_only=True)
+        return load_safely(path)
     except Exception as error:  # Damaged bytes can fail in any of the reader's layers.
         needed = re.search(r"GLOBAL (\S+)", str(error))
         if isinstance(error, pickle.UnpicklingError) and needed:
@@ -62,32 +67,51 @@ def read_tensors(path: Path) -> Any:
         raise WeightsError(f"{path} is cut short or damaged. Copy it again.") from error
 
 
+def _plain(layer: Layer) -> dict[str, Any]:
+    entry: dict[str, Any] = {"kind": layer.kind}
+    if isinstance(layer, ModuleLayer):
+        return entry | layer.stored() | {"layers": [_plain(x) for x in layer.as_layers() or ()]}
+    if layer.kind in WEIGHTED:
+        return entry | {"weight": torch.tensor(layer.weight), "bias": torch.tensor(layer.bias)}
+    return entry | ({"slope": layer.slope} if layer.slope != LEAKY_SLOPE else {})
+
+
 def save_policy(policy: NetworkPolicy, path: Path) -> None:
-    def plain(layer: Layer) -> dict[str, Any]:
-        arrays = {"weight": layer.weight, "bias": layer.bias} if layer.kind in WEIGHTED else {}
-        return {"kind": layer.kind} | {name: torch.tensor(each) for name, each in arrays.items()}
-
-    actors = [[plain(layer) for layer in actor] for actor in policy.actors]
+    actors = [list(map(_plain, actor)) for actor in policy.actors]
     described: dict[str, Any] = {"env": policy.env, "origin": policy.origin, "actors": actors}
-    described |= {"view": vars(policy.view), "discrete": policy.discrete}
+    described |= {"view": vars(policy.preprocessing), "discrete": policy.discrete}
     described |= {"sides": policy.sides, "agents": policy.agents}
-    described["spares"] = [[list(map(plain, actor)) for actor in own] for own in policy.spares]
-    save_tensors(path, stamp("weights") | described)
+    described["spares"] = [[list(map(_plain, x)) for x in own] for own in policy.ensemble_actors]
+    # A file that needs nothing of version 2 stays readable by the releases before it.
+    newer = any("slope" in layer or "class" in layer for actor in actors for layer in actor)
+    save_tensors(path, stamp("weights") | {"format_version": 2 if newer else 1} | described)
 
 
-def policy_from(content: dict[str, Any], path: Path) -> NetworkPolicy:
+def policy_from(content: dict[str, Any], path: Path, model: Model | None = None) -> NetworkPolicy:
     """The policy in a file that `save_policy` wrote."""
 
-    def layer(plain: dict[str, Any]) -> Layer:
-        if plain["kind"] in ACTIVATIONS:
-            return Layer(plain["kind"])
-        return Layer(plain["kind"], plain["weight"].numpy(), plain["bias"].numpy())
+    def read(entries: list[dict[str, Any]]) -> list[Layer]:
+        layers = []
+        for entry in entries:
+            if entry["kind"] == "module":
+                described = model is None and entry["layers"]
+                layers += read(entry["layers"]) if described else [layer_from(entry, model)]
+            elif entry["kind"] in ACTIVATIONS:
+                layers.append(Layer(entry["kind"], slope=entry.get("slope", LEAKY_SLOPE)))
+            else:
+                layers.append(Layer(entry["kind"], entry["weight"].numpy(), entry["bias"].numpy()))
+        return fold_scales(layers)
 
     try:
-        actors = [[layer(plain) for plain in actor] for actor in content["actors"]]
-        view, discrete = Preprocessing(**content.get("view", {})), content.get("discrete", False)
-        spares = [[list(map(layer, actor)) for actor in own] for own in content.get("spares", [])]
-        cast = spares, content.get("sides", []), content.get("agents", [])
-        return NetworkPolicy(actors, content["env"], content["origin"], view, discrete, *cast)
+        return NetworkPolicy(
+            list(map(read, content["actors"])),
+            content["env"],
+            content["origin"],
+            Preprocessing(**content.get("view", {})),
+            content.get("discrete", False),
+            [list(map(read, own)) for own in content.get("spares", [])],
+            content.get("sides", []),
+            content.get("agents", []),
+        )
     except (KeyError, TypeError, AttributeError) as error:
         raise WeightsError(f"{path} is damaged: its list of layers is incomplete.") from error

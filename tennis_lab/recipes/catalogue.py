@@ -4,60 +4,15 @@ import dataclasses
 import os
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tennis_lab.envs.registry import EnvSource, default_recipe, is_build
 from tennis_lab.errors import SettingsError, suggestion
-from tennis_lab.learners.settings import LEARNERS, DqnSettings, MaddpgSettings
-from tennis_lab.recipes.settings import FIELDS, RunSettings, read_settings
-from tennis_lab.recipes.toml_files import as_table, read_toml
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A run's settings plus its learner's."""
-
-    name: str
-    description: str
-    run: RunSettings = dataclasses.field(default_factory=RunSettings)
-    learner: MaddpgSettings | DqnSettings = dataclasses.field(default_factory=MaddpgSettings)
-
-    @classmethod
-    def blank(cls, name: str, algorithm: str) -> "Recipe":
-        return cls(name, "", learner=LEARNERS[algorithm]())
-
-    @property
-    def algorithm(self) -> str:
-        return "dqn" if isinstance(self.learner, DqnSettings) else "maddpg"
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """Every setting, flat."""
-        return vars(self.run) | vars(self.learner)
-
-    def changed(self, changes: dict[str, Any]) -> "Recipe":
-        """A copy with some settings changed. Values may be text, as flags are."""
-        settings = self.settings | read_settings(changes)
-        if foreign := [name for name in settings if name not in self.settings]:
-            raise SettingsError(
-                f"{self.name} is {self.algorithm.upper()}, which has no setting {foreign[0]}. "
-                f"{suggestion(foreign[0], self.settings)}"
-            )
-        try:
-            run = RunSettings(**{name: settings[name] for name in vars(self.run)})
-            kind = LEARNERS[self.algorithm]
-            learner = kind(**{name: settings[name] for name in vars(self.learner)})
-        except ValueError as error:
-            raise SettingsError(str(error)) from error
-        # Mirroring and pooling each store a step as several rows. Pooling needs at least two.
-        twice = any(settings.get(name) for name in ("mirror", "pooled_replay", "one_agent"))
-        if learner.buffer_size < (rows := learner.n_steps * run.envs * (1 + twice)):
-            raise SettingsError(
-                f"buffer_size must be at least n_steps x envs{' x 2' * twice}, {rows}."
-            )
-        return dataclasses.replace(self, run=run, learner=learner)
-
+from tennis_lab.learners.parts import Parts
+from tennis_lab.learners.registry import ALGORITHMS
+from tennis_lab.recipes.recipe import Recipe
+from tennis_lab.recipes.toml_files import as_table, naming, read_toml
 
 RecipeSource = str | os.PathLike[str] | Recipe
 
@@ -70,7 +25,7 @@ class _Named(Mapping[str, Recipe]):
     def __getitem__(self, name: str) -> Recipe:
         if name not in list(self):
             raise KeyError(name)
-        return _read_recipe(NAMED / f"{name}.toml", "maddpg")
+        return _read_recipe(NAMED / f"{name}.toml", "maddpg", {})
 
     def __iter__(self) -> Iterator[str]:
         return iter(sorted(path.stem for path in NAMED.glob("*.toml")))
@@ -82,27 +37,48 @@ class _Named(Mapping[str, Recipe]):
 RECIPES: MutableMapping[str, Recipe] = ChainMap({}, _Named())  # type: ignore[arg-type]
 
 
-def find_recipe(source: RecipeSource, usual_base: str = "fast") -> Recipe:
-    """A recipe by its name, or from a TOML file that changes a named one."""
+def find_recipe(
+    source: RecipeSource, usual_base: str = "fast", parts: dict[str, Any] | None = None
+) -> Recipe:
+    """A recipe by its name, or from a TOML file that changes a named one.
+
+    The `parts` come first, since a file may set the settings of the user's own learner.
+    """
     if isinstance(source, Recipe):
-        return source
+        return source.changed(parts or {})
     name = os.fspath(source)
     if name in RECIPES:
-        return RECIPES[name]
+        return RECIPES[name].changed(parts or {})
     path = Path(name)
     if path.suffix.lower() != ".toml" and not path.is_file():
         raise SettingsError(f"Unknown recipe {name!r}. {suggestion(name, RECIPES)}")
-    return _read_recipe(path, usual_base)
+    return _read_recipe(path, usual_base, parts or {})
 
 
-def _read_recipe(path: Path, usual_base: str) -> Recipe:
+def _read_recipe(path: Path, usual_base: str, parts: dict[str, Any]) -> Recipe:
     """A file starts from the recipe `base`, or from the defaults of its `algorithm`."""
-    table = read_toml(path, ["base", "algorithm", "description", "settings", *FIELDS])
-    kind, known = ("algorithm", LEARNERS) if "algorithm" in table else ("base", RECIPES)
+    table = read_toml(path)
+    kind, known = ("algorithm", ALGORITHMS) if "algorithm" in table else ("base", RECIPES)
     name = str(table.pop(kind, usual_base))
     if name not in known:
         raise SettingsError(f"Unknown {kind} {name!r} in {path}. {suggestion(name, known)}")
     start = Recipe.blank(name, name) if kind == "algorithm" else RECIPES[name]
     description = str(table.pop("description", f"{name}, changed by {path.name}"))
     changes = as_table(table.pop("settings", {}), "settings") | table
-    return dataclasses.replace(start, name=path.stem, description=description).changed(changes)
+    if named := changes.keys() & Parts._fields:
+        raise SettingsError(f"{path} may not choose code to run. Give {min(named)} in the command.")
+    start = dataclasses.replace(start.changed(parts), name=path.stem, description=description)
+    with naming(path):
+        return start.changed(changes)
+
+
+def plan_run(env: EnvSource, recipe: RecipeSource | None, changes: dict[str, Any]) -> Recipe:
+    """The recipe with the user's changes. A Unity build gets one player unless told otherwise."""
+    if isinstance(recipe, Recipe):  # Already the caller's own choice in every setting.
+        return recipe.changed(changes)
+    parts = {name: part for name, part in changes.items() if name in Parts._fields}
+    usual = default_recipe(env)
+    start = find_recipe(recipe or usual, usual, parts)
+    if is_build(env):
+        start = start.changed({"envs": 1, "evaluation_episodes": 10})
+    return start.changed({name: value for name, value in changes.items() if name not in parts})

@@ -1,12 +1,16 @@
 """A run's own settings, and the names of all settings."""
 
 import dataclasses
+import inspect
+import typing
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
 
 from tennis_agents import setting
 from tennis_lab.errors import SettingsError, suggestion
-from tennis_lab.learners.settings import LEARNERS
+from tennis_lab.learners.registry import ALGORITHMS
 from tennis_lab.values import read_value
 
 MAX_ENVS = 32
@@ -21,7 +25,7 @@ class RunSettings:
     envs: int = setting(32, f"Copies of the game played at once, at most {MAX_ENVS}.")
     episode_steps: int | None = setting(None, "Cut episodes here, not at the game's own limit.")
     engine: Literal["auto", "compiled", "torch"] = setting(
-        "auto", "What computes an update. auto is compiled on the CPU and torch on CUDA."
+        "auto", "What computes an update. auto is compiled for unchanged code on the CPU."
     )
     threads: int = setting(1, "Threads for arithmetic. Small networks are fastest with one.")
 
@@ -34,7 +38,7 @@ class RunSettings:
     evaluate_every: int = setting(250_000, "Steps between the evaluations that choose best.pt.")
     evaluation_episodes: int = setting(50, "Episodes in each of those evaluations.")
     keep: Literal["auto", "best", "latest"] = setting(
-        "auto", "latest writes no best.pt. auto is that wherever the agents compete."
+        "auto", "auto keeps the latest weights in competitive games, and the best elsewhere."
     )
     scoring_episodes: int = setting(100, "Episodes that score a finished run in a study.")
     log_every: int = setting(2000, "Steps between rows of updates.csv.")
@@ -68,22 +72,71 @@ class RunSettings:
             )
 
 
-FIELDS = {
-    field.name: field
-    for kind in (RunSettings, *LEARNERS.values())
-    for field in dataclasses.fields(kind)
+class Field(NamedTuple):
+    type: Any
+    meaning: str
+    group: str
+
+
+# A group of settings is a dataclass, whose docstring is its title. In these flat dataclasses, a
+# group runs from one of these fields to the next.
+GROUP_STARTS = {
+    "RunSettings": {
+        "envs": "The run",
+        "stop_when_solved": "When to stop",
+        "evaluate_every": "Evaluation and logging",
+    },
+    "Config": {
+        "actor_hidden": "Networks",
+        "discount": "Targets and losses",
+        "actor_lr": "Optimisers",
+        "batch_size": "Replay",
+        "noise": "Exploration",
+        "device": "The run",
+    },
+    "DqnSettings": {"hidden": "DQN"},
 }
 
 
-def setting_name(given: str) -> str:
+@lru_cache(64)
+def fields_of(kind: Any) -> dict[str, Field]:
+    hints, found = typing.get_type_hints(kind), {}
+    declared = {each.name: each for each in dataclasses.fields(kind)}
+    for owner in reversed(kind.__mro__):
+        ours = owner.__module__.startswith("tennis_lab.")
+        group = (owner.__doc__ or "").rstrip(".") if ours else "The learner's own settings"
+        for name in inspect.get_annotations(owner):
+            group = GROUP_STARTS.get(owner.__name__, {}).get(name, group)
+            if name in declared:
+                found[name] = Field(hints[name], declared[name].metadata.get("help", ""), group)
+    return found
+
+
+def all_fields(*further: Any) -> dict[str, Field]:
+    """Of a run and of every algorithm, and of some further dataclasses."""
+    found: dict[str, Field] = {}
+    for kind in (RunSettings, *further, *(each.settings for each in ALGORITHMS.values())):
+        found |= {name: each for name, each in fields_of(kind).items() if name not in found}
+    return found
+
+
+def in_groups(fields: dict[str, Field]) -> dict[str, dict[str, Field]]:
+    titles = dict.fromkeys(each.group for each in fields.values())
+    return {title: {k: x for k, x in fields.items() if x.group == title} for title in titles}
+
+
+FIELDS = all_fields()
+
+
+def setting_name(given: str, known: Collection[str] = FIELDS) -> str:
     """The setting that `batch-size` or `batch_size` names."""
     name = given.replace("-", "_")
-    if name not in FIELDS:
-        raise SettingsError(f"Unknown setting {given!r}. {suggestion(name, FIELDS)}")
+    if name not in known:
+        raise SettingsError(f"Unknown setting {given!r}. {suggestion(name, known)}")
     return name
 
 
-def read_settings(given: dict[str, Any]) -> dict[str, Any]:
+def read_settings(given: dict[str, Any], fields: dict[str, Field] = FIELDS) -> dict[str, Any]:
     """Settings under their proper names, each value in its proper type."""
-    named = {setting_name(name): value for name, value in given.items()}
-    return {name: read_value(name, value, FIELDS[name].type) for name, value in named.items()}
+    named = {setting_name(name, fields): value for name, value in given.items()}
+    return {name: read_value(name, value, fields[name].type) for name, value in named.items()}

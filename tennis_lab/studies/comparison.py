@@ -1,6 +1,9 @@
 """Differences between arms, and the verdicts that they allow."""
 
-from typing import Literal
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -34,8 +37,7 @@ def mean_interval(values: ArrayLike) -> Estimate:
     sample = np.asarray(values, float)
     if len(sample) < 2:
         return float(sample[0]) if len(sample) else np.nan, np.nan, np.nan
-    margin = stats.t.ppf(0.975, len(sample) - 1) * sample.std(ddof=1) / len(sample) ** 0.5
-    return float(sample.mean()), float(sample.mean() - margin), float(sample.mean() + margin)
+    return _estimate(sample.mean(), partial(stats.ttest_1samp, sample, 0))
 
 
 def difference(values: ArrayLike, reference: ArrayLike) -> Estimate:
@@ -43,14 +45,15 @@ def difference(values: ArrayLike, reference: ArrayLike) -> Estimate:
     first, second = np.asarray(values, float), np.asarray(reference, float)
     if min(len(first), len(second)) < 2:
         return mean_interval(first)[0] - mean_interval(second)[0], np.nan, np.nan
-    gap = float(first.mean() - second.mean())
-    if np.ptp(first) == np.ptp(second) == 0:  # As when every run of both used its whole budget.
-        return gap, gap, gap
-    parts = [(each.var(ddof=1) / len(each), len(each) - 1) for each in (first, second)]
-    variance = sum(part for part, _ in parts)
-    freedom = variance**2 / sum(part**2 / own for part, own in parts)
-    margin = float(stats.t.ppf(0.975, freedom) * variance**0.5)
-    return gap, gap - margin, gap + margin
+    welch = partial(stats.ttest_ind, first, second, equal_var=False)
+    return _estimate(first.mean() - second.mean(), welch)
+
+
+def _estimate(value: float, test: Callable[[], Any]) -> Estimate:
+    # SciPy warns of samples with no variance, as when every run has used its whole budget.
+    with warnings.catch_warnings(action="ignore"):
+        low, high = test().confidence_interval()
+    return float(value), float(low), float(high)
 
 
 def verdict(estimate: Estimate, above: float = -np.inf, below: float = np.inf) -> Verdict:

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import traceback
-from contextlib import suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,23 +13,25 @@ import numpy as np
 import psutil
 
 from tennis_lab.envs.registry import EnvSource
-from tennis_lab.errors import DivergedError
+from tennis_lab.errors import TennisError
 from tennis_lab.evaluation.scoring import Evaluation, score_policy
 from tennis_lab.files import read_json, write_json
 from tennis_lab.policies.loading import load
-from tennis_lab.recipes.catalogue import Recipe
+from tennis_lab.provenance.code import reproduced
+from tennis_lab.recipes.recipe import Recipe
+from tennis_lab.training.assembly import RunCode
 from tennis_lab.training.loop import Listener, Loop, Report
 from tennis_lab.training.run import Run
-from tennis_lab.training.session import train
+from tennis_lab.training.session import run_plan
 
 # Written last, so a run that has this file is finished, or has crashed and says why.
 RESULT_FILE = "result.json"
 CURVE_POINTS = 50
 EVALUATED = {"evaluation": "", "last_evaluation": "latest.pt"}  # A folder stands for its best.
-FIGURES = (
+SUMMARISED = (
     *("status", "solved", "episodes_to_solve", "steps_to_solve", "seconds_to_solve"),
     *("episodes", "steps", "updates", "seconds", "startup_seconds", "mean_100", "best_mean_100"),
-    *("stalled", "backend", "solved_at"),
+    *("stalled", "backend", "engine", "solved_at"),
 )
 
 
@@ -38,6 +40,7 @@ class Job:
     env: EnvSource
     recipe: Recipe
     seed: int
+    code: RunCode  # As the study's own process has it.
 
 
 class StopIfOrphaned(Listener):
@@ -83,28 +86,36 @@ def is_finished(result: dict[str, Any] | None) -> bool:
 
 
 def run_job(job: Job, folder: Path) -> None:
-    """Train, or go on training, and score the weights on games that did not choose them."""
-    logging.getLogger("tennis_lab").setLevel(logging.ERROR)  # The results say which runs stalled.
+    logging.getLogger("tennis_lab").setLevel(logging.ERROR)  # The study says what its runs would.
     try:
-        resume, listeners = (folder / "config.json").exists(), [StopIfOrphaned()]
-        with suppress(DivergedError):  # That is a result like any other, and the summary has it.
-            what = job.env, job.recipe, job.seed, folder
-            train(*what, resume=resume, progress=False, listeners=listeners)
-        run = Run(folder)
-        if run.summary["status"] == "interrupted":
-            return
-        episodes, limit = job.recipe.run.scoring_episodes, job.recipe.run.episode_steps
-        by_step: dict[int, Evaluation] = {}  # The best weights are often the latest.
-        result = {name: run.summary[name] for name in FIGURES} | {"curve": _curve(run)}
-        for figure, weights in EVALUATED.items():
-            policy = load(folder / weights)
-            if (step := policy.origin["steps"]) not in by_step:
-                by_step[step] = score_policy(policy, job.env, episodes, job.seed, limit)
-            scored = by_step[step]
-            result[figure] = round(scored.mean, 4)
-            result |= {f"{figure}_{name}": round(x, 4) for name, x in scored.figures.items()}
-        write_json(folder / RESULT_FILE, result)
-        # A thousand finished runs would otherwise keep a thousand replay buffers.
-        (folder / "checkpoint.pt").unlink(missing_ok=True)
+        with ExitStack() as patches:
+            if differing := [
+                x for code in job.code for x in patches.enter_context(reproduced(code))
+            ]:
+                raise TennisError(
+                    f"This worker's {', '.join(differing)} is not what the study began with."
+                )
+            _train_and_score(job, folder)
     except Exception as error:  # Whatever one run raises, the others go on.
         record_crash(folder, f"{type(error).__name__}: {error}", traceback.format_exc())
+
+
+def _train_and_score(job: Job, folder: Path) -> None:
+    """Train, or go on training, and score the weights on games that did not choose them."""
+    resume = (folder / "config.json").exists()
+    run = run_plan(job.env, job.recipe, job.seed, folder, resume, [StopIfOrphaned()])
+    if run.summary["status"] == "interrupted":
+        return
+    episodes, limit = job.recipe.run.scoring_episodes, job.recipe.run.episode_steps
+    by_step: dict[int, Evaluation] = {}  # The best weights are often the latest.
+    result = {name: run.summary.get(name) for name in SUMMARISED} | {"curve": _curve(run)}
+    for column, weights in EVALUATED.items():
+        policy = load(folder / weights, model=run.networks or None)
+        if (step := policy.origin["steps"]) not in by_step:
+            by_step[step] = score_policy(policy, job.env, episodes, job.seed, limit)
+        scored = by_step[step]
+        result[column] = round(scored.mean, 4)
+        result |= {f"{column}_{name}": round(x, 4) for name, x in scored.figures.items()}
+    write_json(folder / RESULT_FILE, result)
+    # A thousand finished runs would otherwise keep a thousand replay buffers.
+    (folder / "checkpoint.pt").unlink(missing_ok=True)

@@ -12,6 +12,7 @@ from tennis_lab.errors import RunFolderError, SettingsError, suggestion
 from tennis_lab.evaluation.scoring import evaluate
 from tennis_lab.policies.loading import load
 from tennis_lab.policies.mixing import mixed
+from tennis_lab.policies.modules import Model
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.studies.results import MATCHES_FILE, NOT_RUN, Study, run_folder, write_csv
 
@@ -32,6 +33,7 @@ def cross_play(
     episodes: int = 100,
     seed: int = 0,
     progress: bool = True,
+    model: Model | None = None,
 ) -> pd.DataFrame:
     """Score every run's first agent or team with every run's others, and store the table."""
     opened = Study(study)
@@ -46,7 +48,7 @@ def cross_play(
         folder = run_folder(opened.folder, run["key"], run["seed"])
         if not (folder / "latest.pt").exists():
             raise RunFolderError(f"{folder} has no weights. Run the study again in a new folder.")
-        policies[run["key"], run["seed"]] = load(folder)
+        policies[run["key"], run["seed"]] = load(folder, model=model)
     if not policies:
         raise RunFolderError(f"{opened.folder} has no finished runs to play.")
 

@@ -1,21 +1,22 @@
-"""What a study will run: its arms and its seeds."""
+"""What a study will run: its variants, which its files and tables call arms, and its seeds."""
 
 import itertools
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tennis_lab.envs.registry import EnvSource, default_recipe, is_build, spec_of
+from tennis_lab.envs.registry import EnvSource, check_env, is_build, spec_of
 from tennis_lab.errors import SettingsError
-from tennis_lab.recipes.catalogue import RECIPES, Recipe, RecipeSource
-from tennis_lab.recipes.settings import FIELDS, read_settings, setting_name
+from tennis_lab.learners.parts import Parts
+from tennis_lab.recipes.catalogue import RECIPES, RecipeSource, plan_run
+from tennis_lab.recipes.recipe import Recipe
+from tennis_lab.recipes.settings import FIELDS
 from tennis_lab.recipes.toml_files import as_table, known_keys, read_toml
 from tennis_lab.studies.identity import run_key
-from tennis_lab.training.assembly import check_fit
-from tennis_lab.training.session import plan_run
+from tennis_lab.training.assembly import RunCode, game_code, learner_code
 from tennis_lab.values import read_seed, shown
 
 MAX_RUNS = 10_000
@@ -30,6 +31,7 @@ class Variant:
     name: str
     recipe: Recipe
     key: str
+    code: RunCode = field(compare=False)
 
 
 def as_list(value: Any) -> list[Any]:
@@ -72,8 +74,9 @@ def make_variants(
     seed_count: int,
 ) -> list[Variant]:
     """Every recipe, with every named arm's changes, with every combination of `vary`."""
-    sources = as_list(recipes or default_recipe(env))
-    grid = {setting_name(name): as_list(values) for name, values in vary.items()}
+    check_env(env)
+    sources = as_list(recipes or [None])
+    grid = {name.replace("-", "_"): as_list(values) for name, values in vary.items()}
     if empty := [name for name, values in grid.items() if not values]:
         raise SettingsError(f"vary gives no values for {empty[0]}.")
     starts = [
@@ -86,19 +89,32 @@ def make_variants(
 
     made: dict[str, Variant] = {}
     spec = None if callable(env) or is_build(env) else spec_of(env)
+    game, learners = game_code(env), {}
     for (name, source, changes), values in itertools.product(
         starts, itertools.product(*grid.values())
     ):
-        point = read_settings(dict(zip(grid, values, strict=True)))
-        recipe = plan_run(env, source, read_settings(settings) | read_settings(changes) | point)
+        point = dict(zip(grid, values, strict=True))
+        recipe = plan_run(env, source, settings | changes | point)
         if spec:
-            check_fit(recipe, spec)
-        parts = [recipe.name] if not name or (len(sources) > 1 and source in sources) else []
-        parts += [name] * bool(name) + [f"{key}={shown(value)}" for key, value in point.items()]
-        arm = Variant(" ".join(parts), recipe, run_key(env, recipe))
-        if made.setdefault(arm.name, arm).key != arm.key:
-            raise SettingsError(f"Two different arms are both called {arm.name!r}. Rename one.")
+            recipe.kind.check_fit(spec, recipe.learner)
+        if (kind := (recipe.algorithm, *map(id, recipe.parts))) not in learners:
+            learners[kind] = learner_code(recipe)
+        code = RunCode(learners[kind], game)
+        words = [recipe.name] if not name or (len(sources) > 1 and source in sources) else []
+        words += [name] * bool(name) + _point_words(recipe, point)
+        variant = Variant(" ".join(words), recipe, run_key(env, recipe, code), code)
+        if made.setdefault(variant.name, variant).key != variant.key:
+            raise SettingsError(f"Two different arms are both called {variant.name!r}. Rename one.")
     return list(made.values())
+
+
+def _point_words(recipe: Recipe, point: dict[str, Any]) -> list[str]:
+    parts = {
+        name: recipe.parts.labels.get(name, "none").rpartition(":")[2].rpartition(".")[2]
+        for name in point.keys() & Parts._fields
+    }
+    values = parts | recipe.read({name: x for name, x in point.items() if name not in parts})
+    return [f"{name}={shown(value)}" for name, value in values.items()]
 
 
 def beside(path: Path, recipe: Any) -> str:
@@ -107,11 +123,21 @@ def beside(path: Path, recipe: Any) -> str:
     return str(path.parent / name) if name not in RECIPES and name.endswith(".toml") else name
 
 
+def with_files_beside(path: Path, changes: dict[str, Any]) -> dict[str, Any]:
+    """A FILE.py:CLASS that a file names is relative to that file."""
+    named = [name for name in changes.keys() & Parts._fields if ".py:" in str(changes[name])]
+    return changes | {name: str(path.parent / changes[name]) for name in named}
+
+
 def read_study_file(path: Path) -> dict[str, Any]:
     """A TOML file as the arguments of `study`."""
-    table = read_toml(path, [*FILE_KEYS, *FIELDS])
-    loose = {name: table.pop(name) for name in list(table) if name in FIELDS}
-    table["settings"] = as_table(table.get("settings", {}), "settings") | loose
+    table = read_toml(path)
+    if "learner" not in str(table):  # Which may bring settings of its own.
+        known_keys(table, [*FILE_KEYS, *FIELDS, *Parts._fields], str(path))
+    loose = {name: table.pop(name) for name in list(table) if name not in FILE_KEYS}
+    table["settings"] = with_files_beside(
+        path, as_table(table.get("settings", {}), "settings") | loose
+    )
     table["vary"] = as_table(table.get("vary", {}), "vary")
     recipes = [*as_list(table.pop("recipe", [])), *as_list(table.get("recipes", []))]
     table["recipes"] = [beside(path, recipe) for recipe in recipes]
@@ -128,7 +154,14 @@ def read_study_file(path: Path) -> dict[str, Any]:
         given = dict(zip(names, given, strict=True))
     table["arms"] = {}
     for name, changes in as_table(given, "arms").items():
-        arm = known_keys(changes, ["recipe", "settings", *FIELDS], f"the arm {name!r}")
+        keys = (
+            None
+            if "learner" in str(table) + str(given)
+            else ["recipe", "settings", *FIELDS, *Parts._fields]
+        )
+        arm = known_keys(changes, keys, f"the arm {name!r}")
         arm |= {"recipe": beside(path, arm["recipe"])} if "recipe" in arm else {}
-        table["arms"][name] = as_table(arm.pop("settings", {}), "settings") | arm
+        table["arms"][name] = with_files_beside(
+            path, as_table(arm.pop("settings", {}), "settings") | arm
+        )
     return {"name": path.stem} | table

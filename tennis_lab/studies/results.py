@@ -14,10 +14,10 @@ from tennis_lab.display.style import Picture
 from tennis_lab.errors import RunFolderError, SettingsError, suggestion
 from tennis_lab.files import has_stamp, read_json, replacing
 from tennis_lab.studies import comparison, statistics
-from tennis_lab.studies.job import EVALUATED, FIGURES
+from tennis_lab.studies.job import EVALUATED, SUMMARISED
 
 MEASURES = ("seconds", "episodes", "steps")
-RUN_COLUMNS = ["arm", "key", "seed", *FIGURES, *EVALUATED, "error"]
+RUN_COLUMNS = ["arm", "key", "seed", *SUMMARISED, *EVALUATED, "error"]
 CURVE_COLUMNS = ["key", "seed", "steps", "episodes", "seconds", "mean_100"]
 MEASURE_NAMES = {"mean_100": "last mean score", "best_mean_100": "best mean score"}
 NOT_RUN, BAND_POINTS = "not run", 100

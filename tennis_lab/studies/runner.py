@@ -1,6 +1,5 @@
 """`study`: run every arm on every seed, keeping what is already done."""
 
-import json
 import logging
 import os
 import re
@@ -12,15 +11,21 @@ from typing import Any
 
 from tqdm import tqdm
 
-from tennis_lab.envs.registry import EnvSource, check_env, env_label
-from tennis_lab.errors import RunFolderError
+from tennis_lab.envs.registry import EnvSource, env_label
+from tennis_lab.errors import SettingsError
 from tennis_lab.files import sole_writer, stamp, write_json
 from tennis_lab.recipes.catalogue import RecipeSource
-from tennis_lab.recipes.settings import read_settings
-from tennis_lab.studies.job import RESULT_FILE, Job, is_finished, read_result
-from tennis_lab.studies.plan import Seeds, make_variants, read_seeds, read_study_file
-from tennis_lab.studies.results import NOT_RUN, Study, run_folder, write_tables
+from tennis_lab.studies.earlier import (
+    inherited_keys,
+    prepare,
+    say_if_code_changed,
+    without_fingerprints,
+)
+from tennis_lab.studies.job import Job, is_finished, read_result
+from tennis_lab.studies.plan import Seeds, Variant, make_variants, read_seeds, read_study_file
+from tennis_lab.studies.results import Study, run_folder, write_tables
 from tennis_lab.studies.workers import Workers, make_workers
+from tennis_lab.training.assembly import choose_engine
 
 logger = logging.getLogger("tennis_lab")
 DEFAULT_SEEDS, SECONDS_BETWEEN_WRITES = 5, 10
@@ -46,23 +51,28 @@ def study(
     """Run recipes x settings x seeds. Arguments override those of the TOML `file`.
 
     `vary` gives several values for some settings, and every combination is run. `arms` gives named
-    sets of changes. Any other setting applies to every run. Calling this again with the same `out`
-    runs only what is missing.
+    sets of changes, which may include a `learner` or a factory as `train` takes them. Any other
+    setting applies to every run. Calling this again with the same `out` runs only what is missing.
     """
     stored = read_study_file(Path(file)) if file else {}
     recipes = recipes or settings.pop("recipe", None)  # As `train` spells it.
     env = env or stored.get("env", "tennis")
-    check_env(env)
     seed_list = read_seeds(stored.get("seeds", DEFAULT_SEEDS) if seeds is None else seeds)
     planned = make_variants(
         env,
         recipes or stored.get("recipes"),
-        read_settings(stored.get("settings", {})) | read_settings(settings),
+        stored.get("settings", {}) | settings,
         stored.get("vary", {}) | (vary or {}),
         arms or stored.get("arms", {}),
         len(seed_list),
     )
+    engines = announce(planned)
     name = str(name or stored.get("name", "study"))
+    folder = Path(out) if out else default_folder(name)
+    earlier = prepare(folder)
+    unrecorded = without_fingerprints(earlier)
+    inherited = inherited_keys(unrecorded, planned, folder, env)
+    say_if_code_changed(earlier, planned)
     plan = stamp("study") | {
         "name": name,
         "notes": str(stored.get("notes", "") if notes is None else notes),
@@ -71,21 +81,31 @@ def study(
         "arms": [
             {
                 "name": arm.name,
-                "key": arm.key,
+                "key": inherited.get(arm.key, arm.key),
                 "recipe": arm.recipe.name,
+                "parts": arm.recipe.parts.labels,
+                "engine": engines[arm.key],
+                "code": None if arm.key in inherited else arm.code.fingerprints,
                 "settings": arm.recipe.settings,
             }
             for arm in planned
         ],
+        "arms_without_code": unrecorded,
     }
     # Seed by seed, so that a study stopped half way has compared all its arms.
-    jobs = {(arm.key, seed): Job(env, arm.recipe, seed) for seed in seed_list for arm in planned}
-    folder = Path(out) if out else default_folder(name)
-    _prepare(folder)
+    jobs = {
+        (inherited.get(each.key, each.key), seed): Job(env, each.recipe, seed, each.code)
+        for seed in seed_list
+        for each in planned
+    }
     with sole_writer(folder):
         results = {run: read_result(run_folder(folder, *run)) for run in jobs}
         pending = {run: job for run, job in jobs.items() if not is_finished(results[run])}
-        pool = make_workers(workers, ray) if pending else None
+        pool = (
+            make_workers(workers, ray, [code for each in planned for code in each.code])
+            if pending
+            else None
+        )
         write_json(folder / "study.json", plan)
         write_tables(folder, plan, results)
         if pool:
@@ -97,30 +117,17 @@ def default_folder(name: str) -> Path:
     return Path("runs", re.sub(r"[^\w-]+", "-", name).strip("-")[:60] or "study")
 
 
-def _prepare(folder: Path) -> None:
-    if (folder / "study.json").exists():
-        stored = Study(folder)  # Refuses one that a later release wrote.
-        if not (folder / "runs").exists() and (folder / "curves.csv").exists():
-            _unpack(stored)
-    elif taken := [
-        n for n in ("config.json", "results.csv", "curves.csv") if (folder / n).exists()
-    ]:
-        raise RunFolderError(
-            f"{folder} holds a {taken[0]} that is no study's. Choose another --out."
-        )
-    folder.mkdir(parents=True, exist_ok=True)
-
-
-def _unpack(stored: Study) -> None:
-    """A study that was shared as its tables alone keeps its results, and only gains more."""
-    finished = stored.runs[stored.runs["status"] != NOT_RUN].drop_duplicates(["key", "seed"])
-    curves = stored.curves.drop(columns="arm").drop_duplicates()
-    for row in json.loads(finished.drop(columns="arm").to_json(orient="records")):
-        key, seed = row.pop("key"), row.pop("seed")
-        own = curves[(curves["key"] == key) & (curves["seed"] == seed)]
-        row["curve"] = own.drop(columns=["key", "seed"]).to_dict("records")
-        run_folder(stored.folder, key, seed).mkdir(parents=True)
-        write_json(run_folder(stored.folder, key, seed) / RESULT_FILE, row)
+def announce(variants: Sequence[Variant]) -> dict[str, str]:
+    """Each variant's engine. What its runs would say about their code is said here, once."""
+    engines, notices = {}, []
+    for variant in variants:
+        if variant.code.out_of_date:  # Workers would import the file, and settings come from here.
+            raise SettingsError(variant.code.out_of_date)
+        engines[variant.key], notice = choose_engine(variant.recipe)
+        notices += [variant.code.without_effect, notice]
+    for notice in filter(None, dict.fromkeys(notices)):
+        logger.warning(notice)
+    return engines
 
 
 def _run_all(

@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from tennis_lab.errors import SettingsError
-from tennis_lab.recipes.catalogue import Recipe
-from tennis_lab.recipes.settings import read_settings, setting_name
+from tennis_lab.recipes.recipe import Recipe
+from tennis_lab.recipes.settings import setting_name
 from tennis_lab.recipes.toml_files import known_keys
 from tennis_lab.values import shown
 
@@ -27,7 +27,7 @@ class Dimension(NamedTuple):
 def _dimension(name: str, given: Any, recipe: Recipe) -> Dimension:
     def typed(value: Any) -> Any:
         recipe.changed({name: value})  # An impossible value is refused before any trial.
-        return read_settings({name: value})[name]
+        return recipe.read({name: value})[name]
 
     if isinstance(given, str) and ":" in given:
         low, high, *scale = given.split(":")
@@ -55,7 +55,5 @@ def read_space(given: dict[str, Any], recipe: Recipe) -> dict[str, Dimension]:
     """Each value is a list, a table of low, high and log, or text: "a,b,c" or "LOW:HIGH[:log]"."""
     if not given:
         raise SettingsError("Name a setting to search, such as --search actor_lr=1e-4:1e-2:log")
-    return {
-        setting_name(name): _dimension(setting_name(name), each, recipe)
-        for name, each in given.items()
-    }
+    named = {setting_name(name, recipe.fields): each for name, each in given.items()}
+    return {name: _dimension(name, each, recipe) for name, each in named.items()}

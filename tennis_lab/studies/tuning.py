@@ -1,5 +1,6 @@
 """`tune`: search settings with Optuna, then confirm the winner on seeds that it has not met."""
 
+import dataclasses
 import json
 import math
 import os
@@ -15,23 +16,24 @@ from tqdm import tqdm
 from tennis_lab.envs.registry import EnvSource, check_env, default_recipe
 from tennis_lab.errors import RunFolderError, SettingsError, TennisError, import_extra
 from tennis_lab.files import replacing, sole_writer
-from tennis_lab.recipes.catalogue import RECIPES, Recipe, RecipeSource, find_recipe
-from tennis_lab.recipes.settings import read_settings
+from tennis_lab.learners.parts import Parts
+from tennis_lab.learners.registry import ALGORITHMS
+from tennis_lab.recipes.catalogue import RecipeSource, find_recipe
+from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.recipes.toml_files import as_table, read_toml
-from tennis_lab.studies.identity import run_key
 from tennis_lab.studies.job import Job, read_result
-from tennis_lab.studies.plan import MAX_RUNS, beside
+from tennis_lab.studies.plan import MAX_RUNS, beside, make_variants, with_files_beside
 from tennis_lab.studies.results import MEASURES, Study, run_folder, write_csv
-from tennis_lab.studies.runner import default_folder, study
+from tennis_lab.studies.runner import announce, default_folder, study
 from tennis_lab.studies.search_space import Dimension, read_space
 from tennis_lab.studies.workers import Workers, make_workers
-from tennis_lab.training.session import plan_run
+from tennis_lab.training.assembly import RunCode
 from tennis_lab.values import read_value
 
 OBJECTIVES = (*MEASURES, "evaluation")
 FIRST_FRESH_SEED = 1000
 DEFAULTS = {"trials": 30, "seeds": 3, "confirm": 10, "objective": "steps"}
-FILE_KEYS = (*DEFAULTS, "name", "env", "recipe", "settings", "search")
+FILE_KEYS = (*DEFAULTS, "name", "env", "recipe", "settings", "search", *Parts._fields)
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class Objective:
 
     env: EnvSource
     recipe: Recipe
+    code: RunCode
     space: dict[str, Dimension]
     options: dict[str, Any]
     folder: Path
@@ -85,7 +88,7 @@ class Objective:
         costs = []
         for seed in range(self.options["seeds"]):
             where = run_folder(self.folder, f"trial{trial.number}", seed)
-            self.pool.run(Job(self.env, recipe, seed), where)
+            self.pool.run(Job(self.env, recipe, seed, self.code), where)
             result = read_result(where)
             if result is None:
                 raise KeyboardInterrupt
@@ -126,11 +129,12 @@ def tune(
     check_env(env)
     if file and "recipe" in stored:
         recipe = recipe or beside(Path(file), stored["recipe"])
-    recipe = recipe or default_recipe(env)
-    limits = read_settings(as_table(stored.get("settings", {}), "settings")) | read_settings(
-        settings
-    )
-    start = plan_run(env, recipe, limits)
+    limits = as_table(stored.get("settings", {}), "settings")
+    limits |= {name: stored[name] for name in stored.keys() & Parts._fields}
+    limits = with_files_beside(Path(file or ""), limits) | settings
+    (variant,) = make_variants(env, recipe, limits, {}, {}, 1)
+    announce([variant])
+    start, parts = variant.recipe, variant.recipe.parts.given
     space = read_space(as_table(stored.get("search", {}), "search") | (search or {}), start)
     folder = (
         Path(out) if out else default_folder(str(stored.get("name", Path(file or "tuning").stem)))
@@ -139,24 +143,22 @@ def tune(
     import_extra("tomli_w", "tune")
     folder.mkdir(parents=True, exist_ok=True)
     with sole_writer(folder):
-        question = [run_key(env, start), space, options["seeds"], options["objective"]]
+        question = [variant.key, space, options["seeds"], options["objective"]]
         record = _open_search(folder, json.dumps(question, sort_keys=True))
-        pool = make_workers(workers, ray)
+        pool = make_workers(workers, ray, variant.code)
         try:
-            judge = Objective(env, start, space, options, folder, pool)
-            _search(record, judge, options["trials"], progress)
+            objective_of = Objective(env, start, variant.code, space, options, folder, pool)
+            _search(record, objective_of, options["trials"], progress)
         finally:
             pool.close()
             write_csv(record.trials_dataframe(), folder / "trials.csv")
-        winner = _winner(record)
+        winner = start.read(_winner(record))
         # The limits of the search stay out of the recipe, unless they change the learner.
-        learner_changes = {
-            name: value for name, value in limits.items() if name in vars(start.learner)
-        }
-        _save_recipe(
-            find_recipe(recipe, default_recipe(env)).changed(learner_changes | winner),
-            folder / "recipe.toml",
+        usual = default_recipe(env)
+        tuned = dataclasses.replace(
+            find_recipe(recipe or usual, usual, parts), learner=start.learner
         )
+        _save_recipe(tuned.changed(winner), folder / "recipe.toml")
         confirmation = study(
             env=env,
             recipes=start,
@@ -199,7 +201,7 @@ def _open_search(folder: Path, question: str) -> Any:
     )
     if record.user_attrs.get("question", question) != question:
         raise RunFolderError(
-            f"{folder} holds a search with other settings, ranges, seeds or objective. "
+            f"{folder} holds a search with other settings, code, ranges, seeds or objective. "
             "Choose another --out."
         )
     record.set_user_attr("question", question)
@@ -210,21 +212,21 @@ def _open_search(folder: Path, question: str) -> Any:
     return record
 
 
-def _search(record: Any, judge: Objective, trials: int, progress: bool) -> None:
+def _search(record: Any, objective_of: Objective, trials: int, progress: bool) -> None:
     """Optuna's own threads cannot be interrupted, so each trial is asked for and told here."""
     optuna, asking = import_extra("optuna", "tune"), threading.Lock()
 
     def try_one(_: int) -> None:
         with asking:
             trial = record.ask()
-            changes = {name: each.suggest(trial, name) for name, each in judge.space.items()}
+            changes = {name: each.suggest(trial, name) for name, each in objective_of.space.items()}
         try:
-            record.tell(trial, judge(trial, changes))
+            record.tell(trial, objective_of(trial, changes))
         except optuna.TrialPruned:
             record.tell(trial, state=optuna.trial.TrialState.PRUNED)
 
     done = sum(trial.state.name in ("COMPLETE", "PRUNED") for trial in record.trials)
-    threads = ThreadPoolExecutor(judge.pool.count)
+    threads = ThreadPoolExecutor(objective_of.pool.count)
     try:
         results = threads.map(try_one, range(done, trials))
         list(tqdm(results, total=trials, initial=done, unit=" trials", disable=not progress))
@@ -235,13 +237,13 @@ def _search(record: Any, judge: Objective, trials: int, progress: bool) -> None:
 def _winner(record: Any) -> dict[str, Any]:
     if math.isinf(record.best_value):
         raise TennisError(f"Every trial failed. One says: {record.best_trial.user_attrs['error']}")
-    return read_settings(record.best_params)
+    return record.best_params
 
 
 def _save_recipe(recipe: Recipe, path: Path) -> None:
     """Every setting is written out, so that the file keeps its meaning if its base is retuned."""
     settings = {name: "none" if value is None else value for name, value in recipe.settings.items()}
-    base = {"base": recipe.name} if recipe.name in RECIPES else {"base": recipe.algorithm}
+    base = {"algorithm": recipe.algorithm} if recipe.algorithm in ALGORITHMS else {}
     content = base | {"description": f"{recipe.name}, tuned", "settings": settings}
     with replacing(path) as file:
         import_extra("tomli_w", "tune").dump(content, file)

@@ -4,6 +4,7 @@ import logging
 import os
 import queue
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Protocol
 
@@ -11,6 +12,7 @@ import loky
 
 from tennis_lab.errors import SettingsError, TennisError, import_extra
 from tennis_lab.files import replacing
+from tennis_lab.provenance.code import Code, packages_of
 from tennis_lab.studies.job import RESULT_FILE, Job, record_crash, run_job
 
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
@@ -23,7 +25,7 @@ class Workers(Protocol):
     count: int
 
     def run(self, job: Job, folder: Path) -> None:
-        """Carry the job out. Its folder then holds a result, unless it was interrupted."""
+        """Run the job. Its folder then holds a result, unless it was interrupted."""
 
     def close(self) -> None:
         """Stop the jobs in progress."""
@@ -79,13 +81,16 @@ def _run_job_elsewhere(job: Job) -> dict[str, bytes]:
 class RayWorkers:
     """One task for each run. Ray starts a run again if its worker or its node dies."""
 
-    def __init__(self, address: str, count: int | None) -> None:
+    def __init__(self, address: str, count: int | None, code: Iterable[Code]) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         self.ray, self.closed = import_extra("ray", "cluster"), False
         self.own_connection = not self.ray.is_initialized()
         if self.own_connection:
             try:
-                self.ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+                quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
+                # Nodes run the files that this process does, edits included.
+                sent = {"py_modules": packages_of(code), "excludes": ["__pycache__"]}
+                self.ray.init(address, runtime_env=sent, **quiet)
             except (ConnectionError, ValueError, self.ray.exceptions.RayError) as error:
                 raise TennisError(f"Cannot reach a Ray cluster at {address}: {error}") from error
         self.count = count or max(int(self.ray.cluster_resources().get("CPU", 1)), 1)
@@ -114,7 +119,7 @@ class RayWorkers:
             self.ray.shutdown()
 
 
-def make_workers(count: int | None, ray: str | None) -> Workers:
+def make_workers(count: int | None, ray: str | None, code: Iterable[Code] = ()) -> Workers:
     if count is not None and not 1 <= count <= MAX_WORKERS:
         raise SettingsError(f"workers must be between 1 and {MAX_WORKERS}, not {count}.")
-    return RayWorkers(ray, count) if ray else LocalWorkers(count)
+    return RayWorkers(ray, count, code) if ray else LocalWorkers(count)

@@ -1,111 +1,97 @@
-"""From a recipe and a game to a learner, with its plug-ins around it."""
+"""From a recipe and a game to a learner: which code it is, and which engine runs it."""
 
-import dataclasses
-import itertools
-from functools import partial
-
-import psutil
+import importlib
+import sys
+from typing import NamedTuple
 
 from tennis_lab.envs.contract import EnvSpec
+from tennis_lab.envs.registry import EnvSource, modules_of
 from tennis_lab.errors import SettingsError
-from tennis_lab.learners.compiled import dqn as compiled_dqn
-from tennis_lab.learners.compiled import maddpg as compiled_maddpg
 from tennis_lab.learners.contract import Learner
-from tennis_lab.learners.dqn import DQN
-from tennis_lab.learners.ensemble import Ensemble
-from tennis_lab.learners.extended import ExtendedMADDPG
-from tennis_lab.learners.inferring import InferringMADDPG
-from tennis_lab.learners.replay_transforms import Mirrored
-from tennis_lab.learners.roster import roster_of
-from tennis_lab.learners.settings import DqnSettings, MaddpgSettings
-from tennis_lab.learners.wrappers import ActionRepeat, Preprocessed
-from tennis_lab.policies.preprocessing import Preprocessing
-from tennis_lab.recipes.catalogue import Recipe
+from tennis_lab.provenance.code import Code, code_of
+from tennis_lab.recipes.recipe import Recipe
+
+LOOP = "tennis_lab.training.loop"
+# The modules of ours that can change what a learner learns, and what a game plays.
+LEARNING = (
+    "tennis_agents",
+    "tennis_lab.learners",
+    "tennis_lab.policies.memory",
+    "tennis_lab.policies.preprocessing",
+    LOOP,
+    "tennis_lab.training.progress",
+)
+PLAYING = ("tennis_lab.envs",)
 
 
-def check_fit(plan: Recipe, spec: EnvSpec) -> None:
-    """Refuse a recipe that cannot learn this game."""
-    config, view = plan.learner, Preprocessing.of(plan.learner)
-    if isinstance(config, DqnSettings):
-        if not spec.discrete or len(spec.agents) > 1:
-            raise SettingsError(
-                f"{plan.name} is DQN, for one agent with discrete actions, and {spec.name} has "
-                f"{f'{len(spec.agents)} agents' if spec.discrete else 'continuous ones'}."
-            )
-        if config.mirror and not spec.mirror:
-            raise SettingsError(f"mirror needs a game with a known symmetry, not {spec.name}.")
-    else:
-        roster_of(config, spec)
-        if config.infer_policies and plan.run.engine == "compiled":
-            raise SettingsError("infer_policies runs on the torch engine only.")
-    if misfit := view.misfit(spec):
-        raise SettingsError(misfit)
+class RunCode(NamedTuple):
+    learner: Code
+    game: Code
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        return {name: code.fingerprint for name, code in self._asdict().items()}
+
+    @property
+    def out_of_date(self) -> str | None:
+        """What to tell a user whose process runs older code than their files hold."""
+        if not (files := dict.fromkeys(path.name for code in self for path in code.stale)):
+            return None
+        return (
+            f"{' and '.join(files)} changed on disk after it was imported, so this process still "
+            "runs the earlier code. Restart Python, or the notebook's kernel, to run the change."
+        )
+
+    @property
+    def without_effect(self) -> str | None:
+        """Numba takes in a module's constants and functions once, as it compiles."""
+        patched = [
+            f"{module}.{member}"
+            for code in self
+            for module, member in code.patches
+            if "." not in member and "jit" in vars(sys.modules[module])
+        ]
+        advice = "was patched, but compiled code does not see a patch. Edit the file."
+        return f"{', '.join(patched)} {advice}" if patched else None
 
 
-def make_learner(plan: Recipe, spec: EnvSpec, seed: int) -> Learner:
-    config, engine, view = plan.learner, plan.run.engine, Preprocessing.of(plan.learner)
-    check_fit(plan, spec)
-    _check_memory(config, max(view.input_sizes(spec)), spec)
-    compiled = engine == "compiled" or (engine == "auto" and config.device == "cpu")
+def game_code(env: EnvSource) -> Code:
+    modules = modules_of(env)
+    for name in modules:
+        importlib.import_module(name)
+    return code_of(modules, env if callable(env) else None, PLAYING)
+
+
+def learner_code(plan: Recipe) -> Code:
+    modules = [
+        plan.kind.module,
+        LOOP,
+        *([plan.parts.learner.__module__] if plan.parts.learner else []),
+    ]
+    return code_of(modules, plan.parts.given, LEARNING)
+
+
+def choose_engine(plan: Recipe) -> tuple[str, str | None]:
+    """The engine, and the line that says why, where auto has had to take torch."""
+    asked = plan.run.engine
+    if asked == "torch" or (asked == "auto" and getattr(plan.learner, "device", "cpu") != "cpu"):
+        return "torch", None
+    handed_in = [
+        f"{name} is {label.rpartition(':')[2]}" for name, label in plan.parts.labels.items()
+    ]
+    if not (obstacles := "; ".join(handed_in + plan.kind.twin_obstacles(plan.learner))):
+        return "compiled", None
+    if asked == "compiled":
+        raise SettingsError(
+            f"The compiled engine would not run this code: {obstacles}. Use auto or torch."
+        )
+    return "torch", f"Using the torch engine, which runs your code as written: {obstacles}."
+
+
+def make_learner(plan: Recipe, spec: EnvSpec, seed: int, engine: str | None = None) -> Learner:
+    plan.kind.check_fit(spec, plan.learner)
+    compiled = (engine or choose_engine(plan)[0]) == "compiled"
     try:
-        if isinstance(config, DqnSettings):
-            learner = _dqn(config, view, spec, seed, compiled)
-        else:
-            learner = _maddpg(config, view, spec, seed, compiled)
+        return plan.kind.build(spec, plan.learner, seed, plan.parts, compiled)
     except ValueError as error:
         raise SettingsError(str(error)) from error
-    if view.changes_inputs:
-        learner = Preprocessed(learner, view, spec)
-    return ActionRepeat(learner, view.action_repeat) if view.action_repeat > 1 else learner
-
-
-def _maddpg(
-    config: MaddpgSettings, view: Preprocessing, spec: EnvSpec, seed: int, compiled: bool
-) -> Learner:
-    given = view.input_sizes(spec), spec.action_sizes, config, seed, roster_of(config, spec)
-    if config.infer_policies:
-        return InferringMADDPG(*given)
-    if compiled:
-        compiled_maddpg.compile_now()
-    kind = compiled_maddpg.CompiledMADDPG if compiled else ExtendedMADDPG
-    return Ensemble(kind, *given) if config.ensemble > 1 else kind(*given)
-
-
-def _dqn(
-    config: DqnSettings, view: Preprocessing, spec: EnvSpec, seed: int, compiled: bool
-) -> Learner:
-    if compiled:
-        compiled_dqn.compile_now()
-    low, high = (
-        usual if given is None else given
-        for given, usual in zip((config.value_min, config.value_max), spec.value_range, strict=True)
-    )
-    config = dataclasses.replace(config, value_min=low, value_max=high)
-    kind = compiled_dqn.CompiledDQN if compiled else DQN
-    made = partial(kind, view.input_sizes(spec)[0], spec.action_sizes[0], config, seed)
-    if config.mirror and (mirror := view.mirror(spec)):
-        return made(lambda buffer: Mirrored(buffer, *mirror))
-    return made()
-
-
-def _check_memory(config: MaddpgSettings | DqnSettings, inputs: int, spec: EnvSpec) -> None:
-    agents, actions = len(spec.agents), max(spec.action_sizes)
-    row = 4 * agents * (2 * inputs + actions + 3)
-    if isinstance(config, DqnSettings):
-        widths = (inputs, *config.hidden, actions * config.atoms**config.distributional)
-    else:
-        widths = (row // 4, *config.actor_hidden, *config.critic_hidden)
-        agents *= config.ensemble + 1 if config.ensemble > 1 else 1
-    needs = {
-        # A checkpoint holds a second copy of the buffer while it is written.
-        f"A buffer_size of {config.buffer_size:,}": 2 * row * config.buffer_size,
-        # Parameters, targets, gradients and two moments, for each agent's three networks at most.
-        "The hidden layers": 60 * agents * max(a * b for a, b in itertools.pairwise(widths)),
-    }
-    available = psutil.virtual_memory().available
-    for what, size in needs.items():
-        if size > available:
-            raise SettingsError(
-                f"{what} would need {size / 1e9:,.1f} GB of memory, "
-                f"and {available / 1e9:,.1f} GB is free."
-            )

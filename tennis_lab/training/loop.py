@@ -1,5 +1,6 @@
 """The one training loop. Whatever shows, saves or judges a run listens to it."""
 
+import math
 import signal
 import threading
 import time
@@ -9,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tennis_agents import Array, Update
+from tennis_agents import Array
 from tennis_lab.envs.contract import BatchedEnv
-from tennis_lab.learners.contract import Learner
+from tennis_lab.learners.contract import Learner, mean_or_none
 from tennis_lab.recipes.settings import RunSettings
+from tennis_lab.training.process import random_state, set_random_state
 from tennis_lab.training.progress import Progress, Row
 
 SAMPLED_OBSERVATIONS = 256
@@ -52,8 +54,9 @@ class Loop:
         # False once a step or an update has been broken off, when no checkpoint may be taken.
         self.resumable = True
         self._episodes: list[Row] = []
-        self._updates: list[Update] = []
-        self._seen: list[Array] = []
+        self.updates = 0
+        self._metrics: list[dict[str, float]] = []
+        self._observed: list[Array] = []
         self._spent = [0.0, 0.0]  # Seconds in the game and in updates, since the last report.
 
     def run(self, listeners: Sequence[Listener] = ()) -> None:
@@ -100,7 +103,7 @@ class Loop:
         step = self.env.step(actions)
         self._spent[0] += time.perf_counter() - began
         self._episodes += self.progress.record(step)
-        self._seen.append(self.observations)
+        self._observed.append(self.observations)
         self.learner.observe(
             self.observations,
             actions,
@@ -112,10 +115,14 @@ class Loop:
         )
         self.observations = step.observations
         began = time.perf_counter()
-        updates = self.learner.learn()
+        updates: Any = self.learner.learn() or []
+        updates = [updates] if isinstance(updates, dict) else updates
         self._spent[1] += time.perf_counter() - began
-        self._updates += updates
-        return not updates or bool(np.isfinite(updates[-1].critic_losses).all())
+        self.updates += len(updates)
+        self._metrics += [
+            {k: float(x) for k, x in each.items() if x is not None} for each in updates
+        ]
+        return not updates or all(map(math.isfinite, self._metrics[-1].values()))
 
     def _reason_to_stop(self) -> str | None:
         settings, progress = self.settings, self.progress
@@ -134,28 +141,29 @@ class Loop:
         return None
 
     def _report(self, listeners: Sequence[Listener]) -> None:
-        if not self._seen:
+        if not self._observed:
             return
         report = Report(self._episodes, self._updates_row())
-        self._episodes, self._updates, self._seen = [], [], []
+        self._episodes, self._metrics, self._observed = [], [], []
         for listener in listeners:
             listener.on_report(self, report)
 
     def _updates_row(self) -> Row:
-        progress, seen = self.progress, np.concatenate(self._seen)
-        seen = seen[:: max(len(seen) // SAMPLED_OBSERVATIONS, 1)]
+        progress, observations = self.progress, np.concatenate(self._observed)
+        observations = observations[:: max(len(observations) // SAMPLED_OBSERVATIONS, 1)]
         with np.errstate(over="ignore", invalid="ignore"):
-            agents = [agent.name for agent in self.env.spec.agents]
-            figures = self.learner.figures(seen, self._updates, agents)
+            metrics = self.learner.metrics(observations) if hasattr(self.learner, "metrics") else {}
+            for name in dict.fromkeys(name for each in self._metrics for name in each):
+                metrics[name] = mean_or_none([each[name] for each in self._metrics if name in each])
         seconds, (playing, learning) = progress.seconds, self._spent
         times = {"env_seconds": playing, "learning_seconds": learning}
         times["other_seconds"] = seconds - self._reported_at - playing - learning
         self._spent, self._reported_at = [0.0, 0.0], seconds
-        counts = {"steps": progress.steps, "updates": self.learner.updates}
+        counts = {"steps": progress.steps, "updates": self.updates}
         return (
             counts
             | {"seconds": round(seconds, 3)}
-            | figures
+            | metrics
             | {k: round(x, 4) for k, x in times.items()}
         )
 
@@ -183,14 +191,19 @@ class Loop:
             "progress": self.progress.state_dict(),
             "env": self.env.state_dict(),
             "observations": self.observations.tolist(),
+            "updates": self.updates,
+            "random": random_state(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.learner.load_state_dict(state["learner"])
         self.progress.load_state_dict(state["progress"])
+        # The first release stored neither of these.
+        self.updates = state.get("updates", getattr(self.learner, "updates", 0))
+        set_random_state(state.get("random") or random_state())
         if state["env"] is None:
             self.progress.abandon_episodes()
-            self.learner.abandon_episodes()
+            getattr(self.learner, "abandon_episodes", lambda: None)()
         else:
             self.env.load_state_dict(state["env"])
             self.observations = np.array(state["observations"], np.float32)

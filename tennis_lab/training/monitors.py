@@ -9,9 +9,10 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 from tqdm import tqdm
 
+from tennis_lab.learners.contract import Panels
 from tennis_lab.training.loop import Listener, Loop, Report
 from tennis_lab.training.progress import Row
-from tennis_lab.training.run import read_table
+from tennis_lab.training.tables import read_table
 
 
 class ProgressBar(Listener):
@@ -56,13 +57,13 @@ class TensorBoard(Listener):
         self.writer.flush()
 
     def on_report(self, loop: Loop, report: Report) -> None:
-        figures = {f"learning/{name}": value for name, value in report.updates.items()}
-        figures["episodes/mean_100"] = loop.progress.mean
+        metrics = {f"learning/{name}": value for name, value in report.updates.items()}
+        metrics["episodes/mean_100"] = loop.progress.mean
         for name in ("score", "steps") if report.episodes else ():
             values = [row[name] for row in report.episodes]
-            figures[f"episodes/{name}"] = sum(values) / len(values)
-        steps = figures.pop("learning/steps")
-        scalars = [{"tag": tag, "simple_value": x} for tag, x in figures.items() if x is not None]
+            metrics[f"episodes/{name}"] = sum(values) / len(values)
+        steps = metrics.pop("learning/steps")
+        scalars = [{"tag": tag, "simple_value": x} for tag, x in metrics.items() if x is not None]
         self._write(step=steps, summary={"value": scalars})
 
     def close(self) -> None:
@@ -72,9 +73,10 @@ class TensorBoard(Listener):
 class LivePlot(Listener):
     """Redraws one picture in a notebook cell, spending at most a fifth of the time on it."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, panels: Panels | None = None) -> None:
         from IPython.display import display
 
+        self.panels = panels
         # A resumed run's plot begins with what its folder already holds.
         self.episodes: list[Row] = self._rows(folder / "episodes.csv")
         self.updates: list[Row] = self._rows(folder / "updates.csv")
@@ -99,7 +101,9 @@ class LivePlot(Listener):
 
         began, solve = time.perf_counter(), loop.progress.solve or {}
         frames = pd.DataFrame(self.episodes), pd.DataFrame(self.updates)
-        picture = overview(*frames, loop.env.spec.solved_at, solve.get("solving_episode"))
+        picture = overview(
+            *frames, loop.env.spec.solved_at, solve.get("solving_episode"), self.panels
+        )
         if self.handle:  # None outside IPython.
             self.handle.update(picture)
         now = time.perf_counter()

@@ -1,23 +1,21 @@
 """The listener that keeps a run's folder: tables, weights, checkpoint and summary."""
 
-import csv
 import dataclasses
-import io
 import logging
-import os
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from tennis_lab.errors import RunFolderError, WeightsError
-from tennis_lab.files import has_stamp, replacing, stamp, write_json
+from tennis_lab.files import has_stamp, stamp, write_json
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.weights import read_tensors, save_policy, save_tensors
 from tennis_lab.training.loop import Listener, Loop, Report
 from tennis_lab.training.progress import Row
 from tennis_lab.training.rivalry import returns_are_opposed
-from tennis_lab.training.run import read_table
+from tennis_lab.training.snapshots import policy_of
+from tennis_lab.training.tables import Table, read_table
 
 logger = logging.getLogger("tennis_lab")
 RECENT_SNAPSHOTS = 30
@@ -26,51 +24,19 @@ UNSOLVED = dict.fromkeys(
 )
 
 
-class Table:
-    """A CSV file that grows by whole rows, and can go back to an earlier number of them."""
-
-    def __init__(self, path: Path) -> None:
-        self.path, self.rows = path, 0
-
-    def keep(self, rows: int) -> None:
-        lines = self.path.read_bytes().splitlines() if rows and self.path.exists() else []
-        if rows and len(lines) <= rows:
-            raise RunFolderError(f"{self.path} has lost rows: the checkpoint counts {rows}.")
-        with replacing(self.path) as file:
-            file.writelines(line + b"\n" for line in lines[: rows + 1])
-        self.rows = rows
-
-    def append(self, rows: list[Row]) -> None:
-        if not rows:
-            return
-        text = io.StringIO()
-        writer = csv.DictWriter(text, rows[0], lineterminator="\n")
-        if not self.rows:
-            writer.writeheader()
-        writer.writerows(rows)
-        with self.path.open("ab") as file:
-            file.write(text.getvalue().encode())
-        self.rows += len(rows)
-
-    def sync(self) -> None:
-        with self.path.open("ab") as file:
-            os.fsync(file.fileno())
-
-
 class Recorder(Listener):
-    """`policy` copies the learner's, and `judge` scores it. `origin` goes in weight files."""
+    """`score_of` evaluates a policy. `origin` goes in weight files."""
 
     def __init__(
         self,
         folder: Path,
-        policy: Callable[[], NetworkPolicy],
-        judge: Callable[[NetworkPolicy], float],
+        score_of: Callable[[NetworkPolicy], float],
         origin: dict[str, Any],
     ) -> None:
-        self.folder, self.policy, self.judge, self.origin = folder, policy, judge, origin
+        self.folder, self.score_of, self.origin = folder, score_of, origin
         self.tables = {name: Table(folder / f"{name}.csv") for name in ("episodes", "updates")}
         self.best: Row = {"best_evaluation": None, "best_steps": None}
-        self.judged_at = 0
+        self.evaluated_at = 0
         self.startup_seconds = 0.0
         self.stalled = self.keeps_latest = False
         self.recent: deque[NetworkPolicy] = deque(maxlen=RECENT_SNAPSHOTS)
@@ -84,7 +50,7 @@ class Recorder(Listener):
             if not has_stamp(state, "checkpoint", path, WeightsError):
                 raise RunFolderError(f"{path} is not a tennis-agents checkpoint.")
             loop.load_state_dict(state["loop"])
-            rows, self.judged_at = state["rows"], state["judged_at"]
+            rows, self.evaluated_at = state["rows"], state["judged_at"]
             self.keeps_latest = state.get("keeps_latest", False)
         # A kill can leave a best.pt newer than the checkpoint. It is as good as its score says.
         if (self.folder / "best.pt").exists():
@@ -111,7 +77,7 @@ class Recorder(Listener):
         if loop.status != "running":
             return
         self._notice_stall(loop)
-        if progress.steps // settings.evaluate_every > self.judged_at // settings.evaluate_every:
+        if progress.steps // settings.evaluate_every > self.evaluated_at // settings.evaluate_every:
             self._consider_latest(loop)
         if progress.seconds - self.saved_at >= settings.checkpoint_seconds:
             self._save(loop)
@@ -120,7 +86,7 @@ class Recorder(Listener):
     def on_finish(self, loop: Loop) -> None:
         seconds = loop.progress.seconds
         self._save(loop)
-        if self.best["best_evaluation"] is None or self.latest.origin["steps"] > self.judged_at:
+        if self.best["best_evaluation"] is None or self.latest.origin["steps"] > self.evaluated_at:
             self._consider_latest(loop)
         if loop.progress.solve and loop.status != "interrupted" and not self.keeps_latest:
             spec = loop.env.spec
@@ -128,12 +94,11 @@ class Recorder(Listener):
         self._write_summary(loop, seconds)
 
     def _snapshot(self, loop: Loop) -> NetworkPolicy:
-        origin, spec = self.origin | {"steps": loop.progress.steps}, loop.env.spec
-        names = [agent.name for agent in spec.agents]
-        return dataclasses.replace(self.policy(), env=spec.name, origin=origin, agents=names)
+        origin = self.origin | {"steps": loop.progress.steps}
+        return dataclasses.replace(policy_of(loop.learner, loop.env.spec), origin=origin)
 
     def _consider_latest(self, loop: Loop) -> None:
-        self.judged_at = self.latest.origin["steps"]
+        self.evaluated_at = self.latest.origin["steps"]
         self.keeps_latest = self.keeps_latest or self._has_no_best(loop)
         if not self.keeps_latest:
             self._consider(self.latest)
@@ -158,7 +123,7 @@ class Recorder(Listener):
                 self._consider(snapshot)
 
     def _consider(self, policy: NetworkPolicy) -> None:
-        policy.origin["evaluation"] = score = round(self.judge(policy), 6)
+        policy.origin["evaluation"] = score = round(self.score_of(policy), 6)
         if self.best["best_evaluation"] is None or score > self.best["best_evaluation"]:
             save_policy(policy, self.folder / "best.pt")
             self.best = {"best_evaluation": score, "best_steps": policy.origin["steps"]}
@@ -182,7 +147,7 @@ class Recorder(Listener):
             for table in self.tables.values():
                 table.sync()
             rows = {name: table.rows for name, table in self.tables.items()}
-            state = {"loop": loop.state_dict(), "rows": rows, "judged_at": self.judged_at}
+            state = {"loop": loop.state_dict(), "rows": rows, "judged_at": self.evaluated_at}
             state["keeps_latest"] = self.keeps_latest
             save_tensors(self.folder / "checkpoint.pt", stamp("checkpoint") | state)
         self.saved_at = loop.progress.seconds
@@ -195,10 +160,11 @@ class Recorder(Listener):
             **(progress.solve or UNSOLVED),
             "env": spec.name,
             "backend": spec.backend,
+            "engine": self.origin["engine"],
             "solved_at": spec.solved_at,
             "episodes": progress.episodes,
             "steps": progress.steps,
-            "updates": loop.learner.updates,
+            "updates": loop.updates,
             "seconds": round(progress.seconds if seconds is None else seconds, 3),
             "startup_seconds": round(self.startup_seconds, 3),
             "mean_100": progress.mean,

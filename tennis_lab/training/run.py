@@ -1,6 +1,5 @@
 """A run folder, opened for reading."""
 
-import io
 import os
 from functools import cached_property
 from pathlib import Path
@@ -10,16 +9,11 @@ import pandas as pd
 
 from tennis_lab.errors import RunFolderError
 from tennis_lab.files import has_stamp, read_json
+from tennis_lab.training.tables import read_table
 
 if TYPE_CHECKING:
     from tennis_lab.display.style import Picture
     from tennis_lab.policies.policy import NetworkPolicy
-
-
-def read_table(path: Path) -> pd.DataFrame:
-    """One of a run's tables. It is empty if the run has not written to it yet."""
-    content = path.read_bytes() if path.exists() else b""
-    return pd.read_csv(io.BytesIO(content)) if content else pd.DataFrame()
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -30,12 +24,23 @@ def read_config(folder: Path) -> dict[str, Any]:
     return config
 
 
+def panels_of(config: dict[str, Any]) -> Any:
+    """How a run's learner wants its metrics plotted. The first release did not store that."""
+    from tennis_lab.learners.registry import ALGORITHMS
+
+    if "panels" in config:
+        return config["panels"]
+    return ALGORITHMS[config.get("algorithm", "maddpg")].panels
+
+
 class Run:
     """A run's settings, summary and tables. It stands for its folder wherever a path is taken."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder)
         self.config = read_config(self.folder)
+        # The user's own networks, while the process that trained them lasts. See `load`.
+        self.networks: list[Any] = []
         summary = self.folder / "summary.json"
         self.summary: dict[str, Any] = (
             read_json(summary) if summary.exists() else {"status": "not started", "solved": False}
@@ -61,14 +66,14 @@ class Run:
         """The best weights."""
         from tennis_lab.policies.loading import load
 
-        return load(self.folder)
+        return load(self)
 
     def plot(self) -> "Picture":
-        """Scores, losses, noise and saturation."""
+        """Scores, and the learner's metrics."""
         from tennis_lab.display.run_plots import overview
 
         marks = self.summary.get("solved_at"), self.summary.get("solving_episode")
-        return overview(self.episodes, self.updates, *marks)
+        return overview(self.episodes, self.updates, *marks, panels_of(self.config))
 
     def outcome(self) -> str:
         """How the run ended, in a sentence."""

@@ -35,6 +35,8 @@ def _stages(network: nn.Module) -> tuple[Array, Array, list[int]]:
             if type(layer) in ACTIVATIONS:
                 stages[-1][kernels.ACTIVATION] = ACTIVATIONS[type(layer)]
                 continue
+            if not isinstance(layer, nn.Linear | nn.BatchNorm1d | nn.LayerNorm):
+                raise ValueError(f"The compiled engine has no {type(layer).__name__} layer.")
             shape, kept = next(layer.parameters()).shape, _statistics(layer)
             linear = kernels.NOISY if kept else kernels.LINEAR
             kind = next((kind for norm, kind in NORMS.items() if isinstance(layer, norm)), linear)

@@ -9,22 +9,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from tennis_agents import Array, Batch, Config, Team, Update
+from tennis_agents import MADDPG, Agent, Array, Batch, Config, ReplayBuffer, Update
 from tennis_lab.learners.compiled import maddpg_kernels as kernels
 from tennis_lab.learners.compiled.flatten import flatten
-from tennis_lab.learners.compiled.maddpg_kernels import CompiledTeam, Outcomes
+from tennis_lab.learners.compiled.maddpg_kernels import CompiledAgent, Outcomes
 from tennis_lab.learners.compiled.network_kernels import ONLINE, TARGET
 from tennis_lab.learners.compiled.replay import CompiledBuffer, CompiledNormaliser
-from tennis_lab.learners.extended import ExtendedMADDPG, Roster
+from tennis_lab.learners.extended import Extensions
 from tennis_lab.learners.settings import MaddpgSettings
 
 NO_NOISE = np.zeros((0, 0), np.float32)
 
 
-class CompiledMADDPG(ExtendedMADDPG):
-    """MADDPG for the networks that settings can describe, on the CPU."""
+class Kernels(MADDPG):
+    """In place of the helper's update and play, for the networks that settings can describe."""
 
-    storage = CompiledBuffer
+    discrete: Any
+    gumbel: Any
 
     def __init__(
         self,
@@ -32,50 +33,47 @@ class CompiledMADDPG(ExtendedMADDPG):
         action_sizes: Sequence[int],
         config: Config | None = None,
         seed: int = 0,
-        roster: Roster | None = None,
+        **options: Any,
     ) -> None:
-        super().__init__(observation_sizes, action_sizes, config, seed, roster)
+        super().__init__(observation_sizes, action_sizes, config, seed, **options)
         if self.config.device != "cpu":
             raise ValueError("The compiled engine runs on the CPU only. Set engine to 'torch'.")
         agents, width = self.normaliser.mean.shape
-        self.normaliser = CompiledNormaliser([team.members for team in self.teams], width)
+        self.normaliser = CompiledNormaliser([agent.members for agent in self.networks], width)
         self.first_action_row = agents * width
-        self.compiled = [self._compile(team) for team in self.teams]
+        self.compiled = [self._compile(agent) for agent in self.networks]
 
-    def _compile(self, team: Team) -> CompiledTeam:
+    def _compile(self, agent: Agent) -> CompiledAgent:
         width, action_width = max(self.observation_sizes), max(self.action_sizes)
         observed = [i * width + np.arange(size) for i, size in enumerate(self.observation_sizes)]
         acted = [
             self.first_action_row + i * action_width + np.arange(size)
             for i, size in enumerate(self.action_sizes)
         ]
-        views = [self.seen_by[agent] for agent in team.members]
-        judged = [
-            np.concatenate([part[i] for part in (observed, acted) for i in view]) for view in views
+        orders = [self.seen_by[member] for member in agent.members]
+        critic_rows = [
+            np.concatenate([part[i] for part in (observed, acted) for i in order])
+            for order in orders
         ]
         actor_rows, action_rows = (
-            np.stack([part[i] for i in team.members], 1) for part in (observed, acted)
+            np.stack([part[i] for i in agent.members], 1) for part in (observed, acted)
         )
-        return CompiledTeam(
-            np.array(team.members),
-            flatten([team.actor], [team.target_actor], team.actor_optimiser),
-            flatten(list(team.critics), list(team.target_critics), team.critic_optimiser),
+        return CompiledAgent(
+            np.array(agent.members),
+            flatten([agent.actor], [agent.target_actor], agent.actor_optimiser),
+            flatten(list(agent.critics), list(agent.target_critics), agent.critic_optimiser),
             actor_rows,
             action_rows,
-            np.stack(judged, 1),
-            sum(len(observed[i]) for i in views[0]),
-            bool(self.discrete[team.members[0]]),
+            np.stack(critic_rows, 1),
+            sum(len(observed[i]) for i in orders[0]),
+            bool(self.discrete[agent.members[0]]),
         )
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self.compiled = [self._compile(team) for team in self.teams]
+        self.compiled = [self._compile(agent) for agent in self.networks]
 
-    def line_up(self, donors: Sequence[Self]) -> None:
-        super().line_up(donors)
-        self.compiled = [donor.compiled[index] for index, donor in enumerate(donors)]
-
-    def preferences(self, observations: Array) -> Array:
+    def greedy_actions(self, observations: Array) -> Array:
         shape = (len(observations), *self.action_mask.shape)
         table = self._table(np.ascontiguousarray(observations), np.zeros(shape, np.float32))
         self._write_actions(ONLINE, table, training=False)
@@ -95,14 +93,15 @@ class CompiledMADDPG(ExtendedMADDPG):
         critic_losses, td_errors = np.zeros(len(self.agents)), np.zeros_like(batch.rewards)
         max_norm = float(config.max_gradient_norm or 0)
         outcomes = Outcomes(batch.rewards, batch.discounts, batch.weights)
-        for team in self.compiled[only]:
-            critic_losses[team.members] = kernels.fit_critics(
-                team,
+        learning = list(zip(self.compiled[only], self.networks[only], strict=True))
+        for agent, networks in learning:
+            critic_losses[agent.members] = kernels.fit_critics(
+                agent,
                 table,
                 next_table,
                 outcomes,
                 config.smooth_l1,
-                config.critic_lr,
+                float(networks.critic_optimiser.param_groups[0]["lr"]),
                 max_norm,
                 td_errors,
             )
@@ -112,10 +111,11 @@ class CompiledMADDPG(ExtendedMADDPG):
         actor_losses = np.zeros(len(self.agents))
         if config.other_actions == "policy":
             self._write_actions(ONLINE, table)
-        settings = config.action_penalty, config.actor_lr, max_norm, config.soft_update
-        for team in self.compiled[only]:
-            given = team, table, outcomes, self._gumbel(team, samples)
-            actor_losses[team.members] = kernels.improve_actor(*given, *settings)
+        for agent, networks in learning:
+            rate = float(networks.actor_optimiser.param_groups[0]["lr"])
+            settings = config.action_penalty, rate, max_norm, config.soft_update
+            given = agent, table, outcomes, self._gumbel(agent, samples)
+            actor_losses[agent.members] = kernels.improve_actor(*given, *settings)
         return Update(critic_losses, actor_losses, td_errors)
 
     def _table(self, observations: Array, actions: Array) -> Array:
@@ -124,20 +124,31 @@ class CompiledMADDPG(ExtendedMADDPG):
         )
 
     def _write_actions(self, version: int, table: Array, training: bool = True) -> None:
-        for team in self.compiled:
-            gumbel = self._gumbel(team, table.shape[1]) if training else NO_NOISE
-            kernels.write_actions(team, version, table, gumbel, training)
+        for agent in self.compiled:
+            gumbel = self._gumbel(agent, table.shape[1]) if training else NO_NOISE
+            kernels.write_actions(agent, version, table, gumbel, training)
 
-    def _gumbel(self, team: CompiledTeam, samples: int) -> Array:
-        if not team.discrete:
+    def _gumbel(self, agent: CompiledAgent, samples: int) -> Array:
+        if not agent.discrete:
             return NO_NOISE
-        return self.gumbel((len(team.members) * samples, len(team.action_rows))).T.copy()
+        return self.gumbel((len(agent.members) * samples, len(agent.action_rows))).T.copy()
+
+
+class CompiledMADDPG(Extensions, Kernels):
+    """The twin, under the same extensions as the helper."""
+
+    def make_storage(self, *arguments: Any) -> ReplayBuffer:
+        return CompiledBuffer(*arguments)
+
+    def use_networks_from(self, sources: Sequence[Self]) -> None:
+        super().use_networks_from(sources)
+        self.compiled = [source.compiled[index] for index, source in enumerate(sources)]
 
 
 def compile_now() -> None:
     """Compile the kernels, or load them from the cache, so that no timed step has to."""
     sizes: dict[str, Any] = {"actor_hidden": (1,), "critic_hidden": (1,), "batch_size": 1}
     tiny = MaddpgSettings(**sizes, buffer_size=1, warmup_steps=0, prioritised=True)
-    agents, seen = CompiledMADDPG([1], [1], tiny), np.zeros((1, 1, 1), np.float32)
-    agents.observe(seen, agents.act(seen), [0], seen, [False])
+    agents, observations = CompiledMADDPG([1], [1], tiny), np.zeros((1, 1, 1), np.float32)
+    agents.observe(observations, agents.act(observations), [0], observations, [False])
     agents.replay()

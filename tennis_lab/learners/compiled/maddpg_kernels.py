@@ -19,13 +19,13 @@ from tennis_lab.learners.compiled.network_kernels import (
     adam,
     backward,
     forward,
-    input_slopes,
+    input_gradients,
     move_targets,
     part_of,
 )
 
 
-class CompiledTeam(NamedTuple):
+class CompiledAgent(NamedTuple):
     """Each of the `rows` is (feature, member): where in a table a member finds that feature."""
 
     members: Array
@@ -86,67 +86,67 @@ def _own(values: Array, members: Array) -> Array:
 
 
 @register_jitable
-def _judge(
-    team: CompiledTeam, version: int, critic: int, inputs: Array
+def _run_critic(
+    agent: CompiledAgent, version: int, critic: int, inputs: Array
 ) -> tuple[list[Array], list[Array]]:
     """A critic's traces: of its part that sees only observations, if any, and of the rest."""
     early = [inputs]
-    if len(team.critics.parts) > 2:
-        early = forward(part_of(team.critics, version, critic, 0), inputs[: team.observed], True)
-        inputs = np.concatenate((early[-1], inputs[team.observed :]))
-    last = len(team.critics.parts) - 2
-    return early, forward(part_of(team.critics, version, critic, last), inputs, True)
+    if len(agent.critics.parts) > 2:
+        early = forward(part_of(agent.critics, version, critic, 0), inputs[: agent.observed], True)
+        inputs = np.concatenate((early[-1], inputs[agent.observed :]))
+    last = len(agent.critics.parts) - 2
+    return early, forward(part_of(agent.critics, version, critic, last), inputs, True)
 
 
 @register_jitable
-def _squash(team: CompiledTeam, outputs: Array, gumbel: Array, training: bool) -> Array:
-    """As `ExtendedMADDPG.squash`. `gumbel` is (action, sample), and only discrete teams use it."""
-    if team.discrete and not training:
+def _squash(agent: CompiledAgent, outputs: Array, gumbel: Array, training: bool) -> Array:
+    """As `DiscreteActions.choose`. `gumbel` is (action, sample), for discrete agents alone."""
+    if agent.discrete and not training:
         return outputs
     actions = np.zeros_like(outputs)
     for index in range(outputs.shape[1]):
         best = 0
         for action in range(len(outputs)):
-            if not team.discrete:
+            if not agent.discrete:
                 actions[action, index] = np.tanh(outputs[action, index])
             elif (
                 outputs[action, index] + gumbel[action, index]
                 > outputs[best, index] + gumbel[best, index]
             ):
                 best = action
-        if team.discrete:
+        if agent.discrete:
             actions[best, index] = 1
     return actions
 
 
 @register_jitable
-def _back_through_softmax(logits: Array, slopes: Array) -> None:
+def _back_through_softmax(logits: Array, gradients: Array) -> None:
     for index in range(logits.shape[1]):
-        chances = np.exp(logits[:, index] - logits[:, index].max())
-        chances /= chances.sum()
-        usual = (chances * slopes[:, index]).sum()
-        for action in range(len(chances)):
-            slopes[action, index] = chances[action] * (slopes[action, index] - usual)
+        probabilities = np.exp(logits[:, index] - logits[:, index].max())
+        probabilities /= probabilities.sum()
+        usual = (probabilities * gradients[:, index]).sum()
+        for action in range(len(probabilities)):
+            gradients[action, index] = probabilities[action] * (gradients[action, index] - usual)
 
 
 @jit
 def write_actions(
-    team: CompiledTeam, version: int, table: Array, gumbel: Array, training: bool
+    agent: CompiledAgent, version: int, table: Array, gumbel: Array, training: bool
 ) -> None:
     """Put into the table what the ONLINE or TARGET actor does with the observations there."""
-    inputs, samples = _inputs(table, team.actor_rows), table.shape[1]
-    outputs = forward(part_of(team.actor, version, 0, 0), inputs, training)[-1]
-    actions = _squash(team, outputs, gumbel, training)
-    for action in range(team.action_rows.shape[0]):
-        for member in range(team.action_rows.shape[1]):
-            row = team.action_rows[action, member]
+    inputs, samples = _inputs(table, agent.actor_rows), table.shape[1]
+    outputs = forward(part_of(agent.actor, version, 0, 0), inputs, training)[-1]
+    actions = _squash(agent, outputs, gumbel, training)
+    for action in range(agent.action_rows.shape[0]):
+        for member in range(agent.action_rows.shape[1]):
+            row = agent.action_rows[action, member]
             for sample in range(samples):
                 table[row, sample] = actions[action, member * samples + sample]
 
 
 @jit
 def fit_critics(
-    team: CompiledTeam,
+    agent: CompiledAgent,
     table: Array,
     next_table: Array,
     batch: Outcomes,
@@ -156,44 +156,47 @@ def fit_critics(
     td_errors: Array,
 ) -> float:
     """Take one step down the critics' loss and return it, writing the members' TD errors."""
-    critics, members, samples = team.critics, team.members, table.shape[1]
+    critics, members, samples = agent.critics, agent.members, table.shape[1]
     count, last = critics.numbers.shape[1], len(critics.parts) - 2
-    next_inputs = _inputs(next_table, team.critic_rows)
+    next_inputs = _inputs(next_table, agent.critic_rows)
     targets = np.full(next_inputs.shape[1], np.inf, np.float32)
     for critic in range(count):
-        values = _judge(team, TARGET, critic, next_inputs)[1][-1]
+        values = _run_critic(agent, TARGET, critic, next_inputs)[1][-1]
         for index in range(len(targets)):
             targets[index] = np.minimum(targets[index], values[0, index])
     rewards, discounts = _own(batch.rewards, members), _own(batch.discounts, members)
-    weights, inputs = _own(batch.weights, members), _inputs(table, team.critic_rows)
+    weights, inputs = _own(batch.weights, members), _inputs(table, agent.critic_rows)
 
     loss, terms = 0.0, count * len(targets)
     for critic in range(count):
-        early, late = _judge(team, ONLINE, critic, inputs)
-        values, slopes = late[-1], np.empty((1, len(targets)), np.float32)
+        early, late = _run_critic(agent, ONLINE, critic, inputs)
+        values, gradients = late[-1], np.empty((1, len(targets)), np.float32)
         for index in range(len(targets)):
             error = rewards[index] + discounts[index] * targets[index] - values[0, index]
             if smooth:
                 bounded = min(max(error, -1), 1)
                 loss += weights[index] * bounded * (error - bounded / 2) / terms
-                slopes[0, index] = -weights[index] * bounded / terms
+                gradients[0, index] = -weights[index] * bounded / terms
             else:
                 loss += weights[index] * error * error / terms
-                slopes[0, index] = -2 * weights[index] * error / terms
+                gradients[0, index] = -2 * weights[index] * error / terms
             if critic == 0:
                 td_errors[index % samples, members[index // samples]] = error
-        gradient, rest = critics.numbers[GRADIENT, critic], part_of(critics, ONLINE, critic, last)
-        slopes = backward(rest, late, slopes, gradient)
+        weight_gradients, rest = (
+            critics.numbers[GRADIENT, critic],
+            part_of(critics, ONLINE, critic, last),
+        )
+        gradients = backward(rest, late, gradients, weight_gradients)
         if last:
-            slopes = input_slopes(rest, slopes, 0, len(early[-1]))
-            backward(part_of(critics, ONLINE, critic, 0), early, slopes, gradient)
+            gradients = input_gradients(rest, gradients, 0, len(early[-1]))
+            backward(part_of(critics, ONLINE, critic, 0), early, gradients, weight_gradients)
     adam(critics, rate, max_norm)
     return loss
 
 
 @jit
 def improve_actor(
-    team: CompiledTeam,
+    agent: CompiledAgent,
     table: Array,
     batch: Outcomes,
     gumbel: Array,
@@ -202,36 +205,36 @@ def improve_actor(
     max_norm: float,
     soft_update: float,
 ) -> float:
-    """Take one step down the actor's loss and return it. Then move the team's targets."""
-    actor, weights = part_of(team.actor, ONLINE, 0, 0), _own(batch.weights, team.members)
-    trace = forward(actor, _inputs(table, team.actor_rows), True)
-    before_tanh, inputs = trace[-1], _inputs(table, team.critic_rows)
-    (actions, terms), chosen = before_tanh.shape, _squash(team, before_tanh, gumbel, True)
+    """Take one step down the actor's loss and return it. Then move the agent's targets."""
+    actor, weights = part_of(agent.actor, ONLINE, 0, 0), _own(batch.weights, agent.members)
+    trace = forward(actor, _inputs(table, agent.actor_rows), True)
+    before_tanh, inputs = trace[-1], _inputs(table, agent.critic_rows)
+    (actions, terms), chosen = before_tanh.shape, _squash(agent, before_tanh, gumbel, True)
     for action in range(actions):
         for index in range(terms):
-            inputs[team.observed + action, index] = chosen[action, index]
+            inputs[agent.observed + action, index] = chosen[action, index]
 
-    judged = _judge(team, ONLINE, 0, inputs)[1]
-    values, value_slopes, loss = judged[-1], np.empty((1, terms), np.float32), 0.0
+    critic_trace = _run_critic(agent, ONLINE, 0, inputs)[1]
+    values, value_gradients, loss = critic_trace[-1], np.empty((1, terms), np.float32), 0.0
     for index in range(terms):
-        value_slopes[0, index] = -weights[index] / terms
-        loss += value_slopes[0, index] * values[0, index]
-    critic = part_of(team.critics, ONLINE, 0, len(team.critics.parts) - 2)
-    hidden_slopes = backward(critic, judged, value_slopes, critic.parameters[:0])
-    own_action = len(judged[0]) - len(inputs) + team.observed
-    slopes = input_slopes(critic, hidden_slopes, own_action, actions)
-    if team.discrete:
-        _back_through_softmax(before_tanh + gumbel, slopes)
+        value_gradients[0, index] = -weights[index] / terms
+        loss += value_gradients[0, index] * values[0, index]
+    critic = part_of(agent.critics, ONLINE, 0, len(agent.critics.parts) - 2)
+    hidden_gradients = backward(critic, critic_trace, value_gradients, critic.parameters[:0])
+    own_action = len(critic_trace[0]) - len(inputs) + agent.observed
+    gradients = input_gradients(critic, hidden_gradients, own_action, actions)
+    if agent.discrete:
+        _back_through_softmax(before_tanh + gumbel, gradients)
 
     for action in range(actions):
         for index in range(terms):
             output, squashed = before_tanh[action, index], chosen[action, index]
             pull = penalty * weights[index] * output / (actions * terms)
             loss += pull * output
-            steepness = 1 if team.discrete else 1 - squashed * squashed
-            slopes[action, index] = slopes[action, index] * steepness + 2 * pull
-    backward(actor, trace, slopes, team.actor.numbers[GRADIENT, 0])
-    adam(team.actor, rate, max_norm)
-    move_targets(team.actor, soft_update)
-    move_targets(team.critics, soft_update)
+            steepness = 1 if agent.discrete else 1 - squashed * squashed
+            gradients[action, index] = gradients[action, index] * steepness + 2 * pull
+    backward(actor, trace, gradients, agent.actor.numbers[GRADIENT, 0])
+    adam(agent.actor, rate, max_norm)
+    move_targets(agent.actor, soft_update)
+    move_targets(agent.critics, soft_update)
     return loss

@@ -75,14 +75,14 @@ def linear_of(part: Part, stage: Array, training: bool) -> tuple[Array, Array]:
     weight, bias = _weight_and_bias(part.parameters, stage, 0)
     if stage[KIND] != NOISY or not training:
         return weight, bias
-    weight_spread, bias_spread = _weight_and_bias(part.parameters, stage, 1)
+    weight_sigma, bias_sigma = _weight_and_bias(part.parameters, stage, 1)
     input_noise, output_noise = _two_vectors(part.statistics, stage[STATISTICS_AT], stage)
     noisy = np.empty_like(weight)
     for unit in range(len(bias)):
         for index in range(len(input_noise)):
             noise = output_noise[unit] * input_noise[index]
-            noisy[unit, index] = weight[unit, index] + weight_spread[unit, index] * noise
-    return noisy, bias + bias_spread * output_noise
+            noisy[unit, index] = weight[unit, index] + weight_sigma[unit, index] * noise
+    return noisy, bias + bias_sigma * output_noise
 
 
 @register_jitable(fastmath={"reassoc"}, error_model="numpy")
@@ -175,29 +175,29 @@ def forward(part: Part, inputs: Array, training: bool) -> list[Array]:
 
 @register_jitable(fastmath={"reassoc"}, error_model="numpy")
 def _back_through_norm(
-    part: Part, stage: Array, inputs: Array, slopes: Array, gradient: Array
+    part: Part, stage: Array, inputs: Array, gradients: Array, weight_gradients: Array
 ) -> None:
     gain, samples = _two_vectors(part.parameters, stage[PARAMETERS_AT], stage)[0], inputs.shape[1]
     for unit in range(len(gain)):
         mean, variance = _moments(inputs[unit])
         scale, total, weighted = ONE / np.sqrt(variance + NORM_EPSILON), ZERO, ZERO
         for sample in range(samples):
-            total += slopes[unit, sample]
-            weighted += slopes[unit, sample] * (inputs[unit, sample] - mean)
-        if len(gradient):
-            gradient[stage[PARAMETERS_AT] + unit] = weighted * scale
-            gradient[stage[PARAMETERS_AT] + len(gain) + unit] = total
+            total += gradients[unit, sample]
+            weighted += gradients[unit, sample] * (inputs[unit, sample] - mean)
+        if len(weight_gradients):
+            weight_gradients[stage[PARAMETERS_AT] + unit] = weighted * scale
+            weight_gradients[stage[PARAMETERS_AT] + len(gain) + unit] = total
         # Every sample also moves the mean and the variance that the others are measured by.
         shift, tilt = total / np.float32(samples), weighted * scale * scale / np.float32(samples)
         factor = gain[unit] * scale
         for sample in range(samples):
             centred = inputs[unit, sample] - mean
-            slopes[unit, sample] = factor * (slopes[unit, sample] - shift - tilt * centred)
+            gradients[unit, sample] = factor * (gradients[unit, sample] - shift - tilt * centred)
 
 
 @register_jitable(fastmath={"reassoc"}, error_model="numpy")
 def _back_through_layer_norm(
-    part: Part, stage: Array, inputs: Array, slopes: Array, gradient: Array
+    part: Part, stage: Array, inputs: Array, gradients: Array, weight_gradients: Array
 ) -> None:
     gain, samples = _two_vectors(part.parameters, stage[PARAMETERS_AT], stage)[0], inputs.shape[1]
     standard, scales = _standardised(inputs)
@@ -205,92 +205,92 @@ def _back_through_layer_norm(
     for unit in range(len(gain)):
         factor, total, weighted = gain[unit], ZERO, ZERO
         for sample in range(samples):
-            total += slopes[unit, sample]
-            weighted += slopes[unit, sample] * standard[unit, sample]
-        if len(gradient):
-            gradient[stage[PARAMETERS_AT] + unit] = weighted
-            gradient[stage[PARAMETERS_AT] + len(gain) + unit] = total
+            total += gradients[unit, sample]
+            weighted += gradients[unit, sample] * standard[unit, sample]
+        if len(weight_gradients):
+            weight_gradients[stage[PARAMETERS_AT] + unit] = weighted
+            weight_gradients[stage[PARAMETERS_AT] + len(gain) + unit] = total
         for sample in range(samples):
-            slopes[unit, sample] *= factor
-            shifts[sample] += slopes[unit, sample]
-            tilts[sample] += slopes[unit, sample] * standard[unit, sample]
+            gradients[unit, sample] *= factor
+            shifts[sample] += gradients[unit, sample]
+            tilts[sample] += gradients[unit, sample] * standard[unit, sample]
     share = ONE / np.float32(len(gain))
     for unit in range(len(gain)):
         for sample in range(samples):
             common = share * (shifts[sample] + tilts[sample] * standard[unit, sample])
-            slopes[unit, sample] = scales[sample] * (slopes[unit, sample] - common)
+            gradients[unit, sample] = scales[sample] * (gradients[unit, sample] - common)
 
 
 @register_jitable(fastmath={"reassoc"})
 def _linear_gradient(
-    part: Part, stage: Array, inputs: Array, slopes: Array, gradient: Array
+    part: Part, stage: Array, inputs: Array, gradients: Array, weight_gradients: Array
 ) -> None:
-    weight, bias = _weight_and_bias(gradient, stage, 0)
-    np.dot(slopes, inputs.T, weight)
+    weight, bias = _weight_and_bias(weight_gradients, stage, 0)
+    np.dot(gradients, inputs.T, weight)
     for unit in range(len(bias)):
         total = ZERO
-        for sample in range(slopes.shape[1]):
-            total += slopes[unit, sample]
+        for sample in range(gradients.shape[1]):
+            total += gradients[unit, sample]
         bias[unit] = total
     if stage[KIND] == NOISY:
-        weight_spread, bias_spread = _weight_and_bias(gradient, stage, 1)
+        weight_sigma, bias_sigma = _weight_and_bias(weight_gradients, stage, 1)
         input_noise, output_noise = _two_vectors(part.statistics, stage[STATISTICS_AT], stage)
         for unit in range(len(bias)):
             noise = output_noise[unit]
-            bias_spread[unit] = bias[unit] * noise
+            bias_sigma[unit] = bias[unit] * noise
             for index in range(len(input_noise)):
-                weight_spread[unit, index] = weight[unit, index] * noise * input_noise[index]
+                weight_sigma[unit, index] = weight[unit, index] * noise * input_noise[index]
 
 
 @register_jitable
-def backward(part: Part, trace: list[Array], slopes: Array, gradient: Array) -> Array:
-    """Carry a loss's slopes back, overwriting them, and fill `gradient` unless it is empty.
+def backward(part: Part, trace: list[Array], gradients: Array, weight_gradients: Array) -> Array:
+    """Carry gradients back, overwriting them, and fill `weight_gradients` unless it is empty.
 
     It stops short of a first stage's weight, since most callers need few of its inputs, or none.
     """
     for depth in range(len(part.stages) - 1, -1, -1):
         stage = part.stages[depth]
         if stage[ACTIVATION] != IDENTITY:
-            each, outputs = slopes.reshape(-1), trace[depth + 1].reshape(-1)
+            each, outputs = gradients.reshape(-1), trace[depth + 1].reshape(-1)
             leak = LEAK if stage[ACTIVATION] == LEAKY_RELU else ZERO
             for index in range(len(each)):  # A branch here is 5 times slower.
                 each[index] *= leak + (ONE - leak) * np.float32(outputs[index] > ZERO)
         if stage[KIND] == BATCH_NORM:
-            _back_through_norm(part, stage, trace[depth], slopes, gradient)
+            _back_through_norm(part, stage, trace[depth], gradients, weight_gradients)
             continue
         if stage[KIND] == LAYER_NORM:
-            _back_through_layer_norm(part, stage, trace[depth], slopes, gradient)
+            _back_through_layer_norm(part, stage, trace[depth], gradients, weight_gradients)
             continue
-        if len(gradient):
-            _linear_gradient(part, stage, trace[depth], slopes, gradient)
+        if len(weight_gradients):
+            _linear_gradient(part, stage, trace[depth], gradients, weight_gradients)
         if depth:
-            slopes = np.dot(linear_of(part, stage, True)[0].T, slopes)
-    return slopes
+            gradients = np.dot(linear_of(part, stage, True)[0].T, gradients)
+    return gradients
 
 
 @register_jitable
-def input_slopes(part: Part, slopes: Array, first: int, count: int) -> Array:
-    """From what `backward` gave, the slopes at some inputs of a part that begins linear."""
+def input_gradients(part: Part, gradients: Array, first: int, count: int) -> Array:
+    """From what `backward` gave, the gradients at some inputs of a part that begins linear."""
     weight = linear_of(part, part.stages[0], True)[0]
-    return np.dot(np.ascontiguousarray(weight[:, first : first + count]).T, slopes)
+    return np.dot(np.ascontiguousarray(weight[:, first : first + count]).T, gradients)
 
 
 @register_jitable(error_model="numpy")
 def adam(networks: Networks, rate: float, max_norm: float) -> None:
     numbers = networks.numbers.reshape(len(networks.numbers), -1)
-    values, gradient = numbers[ONLINE], numbers[GRADIENT]
+    values, weight_gradients = numbers[ONLINE], numbers[GRADIENT]
     first, second = numbers[FIRST_MOMENT], numbers[SECOND_MOMENT]
     for index in range(len(networks.adam_steps)):
         networks.adam_steps[index] += 1
     count = float(networks.adam_steps[0])
-    norm = np.sqrt(np.dot(gradient, gradient)) if max_norm else 0.0
+    norm = np.sqrt(np.dot(weight_gradients, weight_gradients)) if max_norm else 0.0
     shrink = np.float32(min(1.0, max_norm / (norm + 1e-6)) if max_norm else 1.0)
     stride = np.float32(rate / (1 - BETA1**count))
     correction = np.float32((1 - BETA2**count) ** -0.5)
     for index in range(len(values)):
-        slope = gradient[index] * shrink
-        mean = np.float32(BETA1) * first[index] + np.float32(1 - BETA1) * slope
-        square = np.float32(BETA2) * second[index] + np.float32(1 - BETA2) * slope * slope
+        gradient = weight_gradients[index] * shrink
+        mean = np.float32(BETA1) * first[index] + np.float32(1 - BETA1) * gradient
+        square = np.float32(BETA2) * second[index] + np.float32(1 - BETA2) * gradient * gradient
         first[index] = ZERO if abs(mean) < NEGLIGIBLE else mean
         second[index] = ZERO if square < NEGLIGIBLE else square
         values[index] -= stride * mean / (np.sqrt(square) * correction + np.float32(EPSILON))

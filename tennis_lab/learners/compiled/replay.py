@@ -11,7 +11,7 @@ def _add(
     columns: tuple[Array, ...],
     step: tuple[Array, ...],
     added: int,
-    growing: Array,
+    open_rows: Array,
     n_steps: int,
     discount: float,
 ) -> None:
@@ -27,24 +27,30 @@ def _add(
                 all_actions[newest, agent, column] = actions[env, agent, column]
             all_rewards[newest, agent], all_discounts[newest, agent] = 0, 1
             all_weights[newest, agent] = alive[env, agent]
-            for age in range(min(growing[env] + 1, n_steps)):
+            for age in range(min(open_rows[env] + 1, n_steps)):
                 row = (added + env - count * age) % capacity
                 all_rewards[row, agent] += all_discounts[row, agent] * rewards[env, agent]
                 all_discounts[row, agent] *= 0 if terminated[env, agent] else discount
                 for column in range(width):
                     all_next[row, agent, column] = next_observations[env, agent, column]
             ended |= terminated[env, agent] or truncated[env, agent]
-        growing[env] = 0 if ended else growing[env] + 1
+        open_rows[env] = 0 if ended else open_rows[env] + 1
 
 
 @jit
 def _refit(
-    observations: Array, sums: Array, mean: Array, scale: Array, pooled: Array, floor: float
+    observations: Array,
+    alive: Array,
+    sums: Array,
+    mean: Array,
+    scale: Array,
+    pooled: Array,
+    floor: float,
 ) -> None:
     envs, agents, width = observations.shape
     for env in range(envs):
         for agent in range(agents):
-            for column in range(width):
+            for column in range(width if alive[env, agent] else 0):
                 value = np.float64(observations[env, agent, column])
                 sums[0, agent, column] += 1
                 sums[1, agent, column] += value
@@ -57,8 +63,12 @@ def _refit(
                     count += sums[0, source, column]
                     total += sums[1, source, column]
                     squares += sums[2, source, column]
-            mean[agent, column] = total / count
-            scale[agent, column] = 1 / np.sqrt(abs(squares / count - (total / count) ** 2) + floor)
+            if count:
+                variance = abs(squares / count - (total / count) ** 2)
+                mean[agent, column], scale[agent, column] = (
+                    total / count,
+                    1 / np.sqrt(variance + floor),
+                )
 
 
 class CompiledBuffer(ReplayBuffer):
@@ -66,9 +76,12 @@ class CompiledBuffer(ReplayBuffer):
         columns, config = tuple(self.columns.values()), self.config
         # Numba 0.60 can take one layout of array for another inside a tuple, and so misread it.
         parts = tuple(map(np.ascontiguousarray, step))
-        _add(columns, parts, self.added, self.growing, config.n_steps, float(config.discount))
+        _add(columns, parts, self.added, self.open_rows, config.n_steps, float(config.discount))
 
 
 class CompiledNormaliser(Normaliser):
-    def add(self, observations: Array) -> None:
-        _refit(observations, self.sums, self.mean, self.scale, self.pooled, self.VARIANCE_FLOOR)
+    def add(self, observations: Array, alive: Array | None = None) -> None:
+        alive = np.ones(observations.shape[:2], bool) if alive is None else alive
+        _refit(
+            observations, alive, self.sums, self.mean, self.scale, self.pooled, self.VARIANCE_FLOOR
+        )

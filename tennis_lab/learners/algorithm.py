@@ -1,0 +1,83 @@
+"""The record that says how to build one kind of learner, and how a user's class becomes one."""
+
+import dataclasses
+import inspect
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import psutil
+
+from tennis_lab.envs.contract import EnvSpec
+from tennis_lab.errors import SettingsError
+from tennis_lab.learners.contract import Learner, Panels
+from tennis_lab.learners.parts import Parts
+
+METHODS = ("act", "observe", "learn", "policy", "state_dict", "load_state_dict")
+
+
+class Algorithm(NamedTuple):
+    name: str
+    settings: Any  # Its dataclass.
+    module: str  # Where its code begins.
+    build: Callable[[EnvSpec, Any, int, Parts, bool], Learner]  # The last asks for the twin.
+    check_fit: Callable[[EnvSpec, Any], None] = lambda spec, settings: None
+    check_run: Callable[[Any, int], None] = lambda settings, envs: None
+    # Why a compiled twin cannot stand in, apart from anything that was handed in.
+    twin_obstacles: Callable[[Any], list[str]] = lambda settings: ["it has no compiled twin"]
+    takes: tuple[str, ...] = ()  # Which factories.
+    base: Callable[[], type] | None = None  # The class whose subclasses it can run.
+    panels: Panels | None = None
+
+
+def from_class(kind: Any) -> Algorithm:
+    """For a class that meets `Learner`."""
+    name = getattr(kind, "__name__", repr(kind))
+    if missing := [each for each in (*METHODS, "Settings") if not hasattr(kind, each)]:
+        raise SettingsError(
+            f"{name} is no subclass of tennis_agents.MADDPG, and as a tennis_lab.Learner it lacks: "
+            f"{', '.join(missing)}."
+        )
+    try:
+        inspect.signature(kind).bind("spec", "settings", "seed")
+    except TypeError:
+        raise SettingsError(f"{name} must be built as {name}(spec, settings, seed).") from None
+
+    def build(spec: EnvSpec, settings: Any, seed: int, *_: object) -> Learner:
+        return kind(spec, settings, seed)
+
+    panels = getattr(kind, "PANELS", None)
+    # A name of its own, even if the class is called DQN.
+    label = name.lower() if name.lower() not in ("maddpg", "dqn") else f"own-{name.lower()}"
+    return Algorithm(label, settings_of(kind), kind.__module__, build, panels=panels)
+
+
+def settings_of(kind: Any) -> Any:
+    if not (isinstance(kind.Settings, type) and dataclasses.is_dataclass(kind.Settings)):
+        raise SettingsError(f"{kind.__name__}.Settings must be a dataclass.")
+    for each in dataclasses.fields(kind.Settings):
+        if each.default is each.default_factory is dataclasses.MISSING:
+            raise SettingsError(f"{kind.__name__}.Settings needs a default for {each.name}.")
+    return kind.Settings
+
+
+def check_buffer(settings: Any, envs: int, twice: bool) -> None:
+    """Mirroring and pooling each store a step as several rows. Pooling needs at least two."""
+    if settings.buffer_size < (rows := settings.n_steps * envs * (1 + twice)):
+        raise SettingsError(f"buffer_size must be at least n_steps x envs{' x 2' * twice}, {rows}.")
+
+
+def check_memory(rows: int, row_numbers: int, networks: int, widths: Sequence[int]) -> None:
+    needs = {
+        # A checkpoint holds a second copy of the buffer while it is written.
+        f"A buffer_size of {rows:,}": 8 * row_numbers * rows,
+        # Parameters, targets, gradients and two moments, for each agent's three networks at most.
+        "The hidden layers": 60 * networks * max(a * b for a, b in itertools.pairwise(widths)),
+    }
+    available = psutil.virtual_memory().available
+    for what, size in needs.items():
+        if size > available:
+            raise SettingsError(
+                f"{what} would need {size / 1e9:,.1f} GB of memory, "
+                f"and {available / 1e9:,.1f} GB is free."
+            )

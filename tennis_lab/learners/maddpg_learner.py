@@ -1,0 +1,117 @@
+"""MADDPG as the training loop meets it."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+import tennis_agents as helper
+from tennis_agents import Array
+from tennis_lab.envs.contract import EnvSpec
+from tennis_lab.errors import SettingsError
+from tennis_lab.learners.algorithm import Algorithm, check_buffer, check_memory
+from tennis_lab.learners.compiled import maddpg as twin
+from tennis_lab.learners.compiled.equality import changes_to
+from tennis_lab.learners.contract import LearnerWrapper, Metrics
+from tennis_lab.learners.ensemble import Ensemble
+from tennis_lab.learners.extended import extended
+from tennis_lab.learners.folding import actors_of
+from tennis_lab.learners.inferring import InferredPolicies
+from tennis_lab.learners.parts import Parts
+from tennis_lab.learners.roster import roster_of
+from tennis_lab.learners.settings import MaddpgSettings
+from tennis_lab.learners.wrappers import with_preprocessing
+from tennis_lab.policies.policy import NetworkPolicy
+from tennis_lab.policies.preprocessing import Preprocessing
+
+SATURATED = 0.95
+
+
+class MaddpgLearner(LearnerWrapper):
+    """Names an extended MADDPG's metrics, and copies its policy."""
+
+    def __init__(self, inner: Any, names: list[str]) -> None:
+        super().__init__(inner)
+        self.critic_columns = [f"critic_loss_{name}" for name in names]
+        self.actor_columns = [f"actor_loss_{name}" for name in names]
+
+    def learn(self) -> list[Metrics]:
+        results = []
+        for critic_losses, actor_losses, _ in self.inner.learn():
+            results.append(dict(zip(self.critic_columns, critic_losses, strict=True)))
+            if actor_losses is not None:
+                results[-1].update(zip(self.actor_columns, actor_losses, strict=True))
+        return results
+
+    def metrics(self, observations: Array) -> Metrics:
+        actions = np.where(self.action_mask, self.greedy_actions(observations), -np.inf)
+        # A discrete agent is saturated where one choice has nearly all the probability.
+        likeliest = softmax(actions, axis=-1).max(axis=-1, keepdims=True)
+        saturated = np.where(self.discrete[:, None], likeliest, np.abs(actions)) > SATURATED
+        share = (saturated & self.action_mask).sum() / len(observations) / sum(self.action_sizes)
+        return {
+            "noise": round(self.noise_level * self.noise_scale, 6),
+            "saturation": round(float(share), 4),
+            "buffer_size": len(self.buffer),
+            **dict.fromkeys(self.critic_columns + self.actor_columns),
+        }
+
+    def policy(self) -> NetworkPolicy:
+        members = self.members if self.config.ensemble > 1 else [self.inner]
+        per_agent = list(zip(*map(actors_of, members), strict=True))
+        return NetworkPolicy(
+            [own[0] for own in per_agent],
+            ensemble_actors=[list(own[1:]) for own in per_agent if own[1:]],
+            sides=list(self.roster.sides or self.agents),
+        )
+
+
+def _check_fit(spec: EnvSpec, settings: MaddpgSettings) -> None:
+    roster_of(settings, spec)
+    if misfit := Preprocessing.of(settings).misfit(spec):
+        raise SettingsError(misfit)
+
+
+def _twin_obstacles(settings: MaddpgSettings) -> list[str]:
+    if settings.infer_policies:
+        return ["infer_policies runs on the torch engine only"]
+    if not issubclass(twin.CompiledMADDPG, helper.MADDPG):
+        return [*changes_to("maddpg"), "tennis_agents was reloaded"]
+    return changes_to("maddpg")
+
+
+def _build(spec: EnvSpec, settings: MaddpgSettings, seed: int, parts: Parts, compiled: bool) -> Any:
+    preprocessing, roster = Preprocessing.of(settings), roster_of(settings, spec)
+    inputs, names = preprocessing.input_sizes(spec), [agent.name for agent in spec.agents]
+    row = len(names) * (2 * max(inputs) + max(spec.action_sizes) + 3)
+    copies = len(names) * (settings.ensemble + (settings.ensemble > 1))
+    widths = (row, *settings.actor_hidden, *settings.critic_hidden)
+    check_memory(settings.buffer_size, row, copies, widths)
+    if issubclass(parts.learner or object, twin.Kernels):
+        raise SettingsError("Subclass tennis_agents.MADDPG: its twin does not run its methods.")
+    if compiled:
+        twin.compile_now()
+    further = [InferredPolicies] * settings.infer_policies
+    kind = twin.CompiledMADDPG if compiled else extended(parts.learner or helper.MADDPG, *further)
+    kind = type(kind.__name__, (kind,), {"roster": roster, "handed_in": parts})
+    given = inputs, spec.action_sizes, settings, seed
+    agents = Ensemble(kind, *given, roster) if settings.ensemble > 1 else kind(*given)
+    return with_preprocessing(MaddpgLearner(agents, names), preprocessing, spec)
+
+
+ALGORITHM = Algorithm(
+    "maddpg",
+    MaddpgSettings,
+    __name__,
+    _build,
+    _check_fit,
+    lambda own, envs: check_buffer(own, envs, own.pooled_replay or own.one_agent),
+    _twin_obstacles,
+    takes=("make_actor", "make_critic", "make_noise", "make_buffer"),
+    base=lambda: helper.MADDPG,
+    panels={
+        "Exploration": {"noise": "noise (sigma)", "saturation": "share of actions saturated"},
+        "Critic loss": {"critic_loss_*": "*"},
+        "Actor loss": {"actor_loss_*": "*"},
+    },
+)

@@ -1,0 +1,43 @@
+"""Our algorithms by name, and the one that runs a class of the user's."""
+
+import dataclasses
+from functools import lru_cache
+from typing import Any
+
+from tennis_lab.errors import SettingsError
+from tennis_lab.learners import dqn_learner, maddpg_learner
+from tennis_lab.learners.algorithm import Algorithm, from_class, settings_of
+from tennis_lab.provenance.objects import Describer, members
+from tennis_lab.provenance.references import label_of
+
+ALGORITHMS = {each.name: each for each in (maddpg_learner.ALGORITHM, dqn_learner.ALGORITHM)}
+
+
+@lru_cache(64)
+def _combined(own: Any, usual: Any) -> Any:
+    """A subclass's settings together with ours."""
+    if not own.__dataclass_params__.frozen:
+        raise SettingsError(f"{own.__name__} must be frozen: write @dataclass(frozen=True).")
+    return dataclasses.make_dataclass(own.__name__, [], bases=(own, usual), frozen=True)
+
+
+def algorithm_of(kind: Any) -> Algorithm:
+    ancestors = {label_of(each): each for each in getattr(kind, "__mro__", ())}
+    for algorithm in ALGORITHMS.values():
+        base = algorithm.base() if algorithm.base else None
+        if base is None or (own := ancestors.get(label_of(base))) is None:
+            continue
+        if own is not base and _methods(own) != _methods(base):
+            raise SettingsError(
+                f"{kind.__name__} was defined before {base.__module__} was reloaded, so it has the "
+                "earlier code. Define it again."
+            )
+        if not hasattr(kind, "Settings"):
+            return algorithm
+        ours = issubclass(own := settings_of(kind), algorithm.settings)
+        return algorithm._replace(settings=own if ours else _combined(own, algorithm.settings))
+    return from_class(kind)
+
+
+def _methods(kind: type) -> Any:
+    return Describer()(members(vars(kind), ""))

@@ -1,0 +1,125 @@
+"""A recipe: a run's settings, its learner's, and any parts that the user has handed in."""
+
+import dataclasses
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+from tennis_lab.errors import SettingsError, suggestion
+from tennis_lab.learners.algorithm import Algorithm
+from tennis_lab.learners.parts import Parts
+from tennis_lab.learners.registry import ALGORITHMS, algorithm_of
+from tennis_lab.learners.settings import MaddpgSettings
+from tennis_lab.provenance.references import resolve
+from tennis_lab.recipes.settings import Field, RunSettings, all_fields, fields_of, read_settings
+
+# What `train`, `study` and `tune` take for themselves, so that no setting can be called so.
+ARGUMENTS = (
+    *(
+        "env",
+        "recipe",
+        "recipes",
+        "seed",
+        "seeds",
+        "out",
+        "resume",
+        "progress",
+        "live",
+        "listeners",
+    ),
+    *("file", "vary", "arms", "name", "notes", "workers", "ray", "search", "trials", "confirm"),
+    *("objective", "quiet", "help", *Parts._fields),
+)
+
+
+def values_of(settings: Any) -> dict[str, Any]:
+    return {each.name: getattr(settings, each.name) for each in dataclasses.fields(settings)}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    description: str
+    run: RunSettings = dataclasses.field(default_factory=RunSettings)
+    learner: Any = dataclasses.field(default_factory=MaddpgSettings)  # Its settings.
+    parts: Parts = dataclasses.field(default_factory=Parts)
+
+    @classmethod
+    def blank(cls, name: str, algorithm: str) -> "Recipe":
+        return cls(name, "", learner=ALGORITHMS[algorithm].settings())
+
+    @property
+    def kind(self) -> Algorithm:
+        if self.parts.learner:
+            return algorithm_of(self.parts.learner)
+        return next(x for x in ALGORITHMS.values() if isinstance(self.learner, x.settings))
+
+    @property
+    def algorithm(self) -> str:
+        return self.kind.name
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting, flat."""
+        return values_of(self.run) | values_of(self.learner)
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        return fields_of(RunSettings) | fields_of(self.learner.__class__)
+
+    def read(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """Settings of this recipe under their proper names, each value in its proper type."""
+        read = read_settings(changes, all_fields(type(self.learner)))
+        if foreign := [name for name in read if name not in self.fields]:
+            raise SettingsError(
+                f"{self.name} is {self.algorithm.upper()}, which has no setting {foreign[0]}. "
+                f"{suggestion(foreign[0], self.fields)}"
+            )
+        return read
+
+    def changed(self, changes: dict[str, Any]) -> "Recipe":
+        """A copy with some settings or parts changed. Values may be text, as flags are."""
+        recipe = self._with_parts({k: x for k, x in changes.items() if k in Parts._fields})
+        read = recipe.read({k: x for k, x in changes.items() if k not in Parts._fields})
+        try:
+            run, learner = (
+                dataclasses.replace(old, **{k: x for k, x in read.items() if k in values_of(old)})
+                for old in (recipe.run, recipe.learner)
+            )
+        except ValueError as error:
+            raise SettingsError(str(error)) from error
+        recipe.kind.check_run(learner, run.envs)
+        return dataclasses.replace(recipe, run=run, learner=learner)
+
+    def _with_parts(self, given: dict[str, Any]) -> "Recipe":
+        parts = {name: resolve(part, name) for name, part in given.items() if part is not None}
+        recipe = self._with_learner(parts.pop("learner")) if "learner" in parts else self
+        recipe = dataclasses.replace(recipe, parts=recipe.parts._replace(**parts))
+        for name in recipe.parts.given.keys() - {"learner", *recipe.kind.takes}:
+            raise SettingsError(
+                f"{recipe.name} is {recipe.algorithm.upper()}, which takes no {name}."
+            )
+        return recipe
+
+    def _with_learner(self, learner: Any) -> "Recipe":
+        """A subclass keeps this recipe's settings. Any other learner keeps only the run's."""
+        kind = algorithm_of(learner)
+        own = (
+            {}
+            if kind.settings in [x.settings for x in ALGORITHMS.values()]
+            else fields_of(kind.settings)
+        )
+        for name in own.keys() & {*ARGUMENTS, *fields_of(RunSettings)}:
+            raise SettingsError(
+                f"{learner.__name__} has a setting {name}, but so has a run. Rename it."
+            )
+        # The defaults that its own dataclass states are part of its code, so they take effect.
+        users = [x for x in kind.settings.__mro__ if not x.__module__.startswith("tennis_")]
+        stated = {name for each in users for name in inspect.get_annotations(each)}
+        alike = kind.name == self.algorithm
+        kept = {k: x for k, x in values_of(self.learner).items() if k in fields_of(kind.settings)}
+        settings = kind.settings(**{k: x for k, x in kept.items() if alike and k not in stated})
+        plain = kind.base is not None and learner is kind.base()
+        parts = self.parts._replace(learner=None if plain else learner)
+        name = self.name if alike else kind.name
+        return dataclasses.replace(self, name=name, learner=settings, parts=parts)

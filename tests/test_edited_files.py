@@ -1,0 +1,163 @@
+"""An edit to a file is what runs. Each test edits a copy, which a fresh interpreter imports."""
+
+import ast
+import json
+import multiprocessing
+import shutil
+from pathlib import Path
+
+import pytest
+from support import BRIEF, PRELOADED, ROOT, run_python
+
+HELPER = (ROOT / "tennis_agents.py").read_text("utf-8")
+SMALL = BRIEF | {"max_steps": 1000, "scoring_episodes": 10, "progress": False}
+# It imports the copies in its own folder, and prints what it is asked to, and every warning.
+SCRIPT = f"""
+import importlib, logging, sys
+from pathlib import Path
+sys.path.insert(0, ".")
+logging.basicConfig(stream=sys.stdout, format="%(message)s")
+import numpy as np, tennis_agents, tennis_lab
+from tennis_lab.errors import TennisError
+def train(*env, **changes):
+    run = tennis_lab.train(*env, **{SMALL} | changes)
+    print("ran", run.summary["engine"], run.updates["critic_loss_" + run.policy.agents[0]].iloc[-1])
+    return run
+def study(**changes):
+    try:
+        runs = tennis_lab.study(seeds=1, workers=1, out="study", **{SMALL} | changes).runs
+        print("studied", *runs.loc[0, ["key", "engine", "status", "mean_100"]])
+    except TennisError as error:
+        print("refused", error)
+def edit(file, old, new):
+    assert old in (text := Path(file).read_text())
+    Path(file).write_text(text.replace(old, new))
+"""
+SQUARED, CUBED = "(values - targets) ** 2", "(values - targets).abs() ** 3"
+
+
+def lines(code, helper=HELPER):
+    if helper is not None:
+        Path("tennis_agents.py").write_bytes(helper.encode())
+    return run_python(SCRIPT + code).splitlines()
+
+
+def edited(old, new):
+    assert old in HELPER
+    return HELPER.replace(old, new)
+
+
+def test_the_recorded_digests_are_those_of_the_shipped_code():
+    from tennis_lab.learners.compiled import equality
+
+    assert json.loads(equality.RECORD.read_bytes()) == equality.present_digests()
+
+
+def test_comments_docstrings_and_line_endings_are_no_change_and_a_default_is_a_setting():
+    helper = edited("# Replay\n", "# My notes\n\n\n").replace("The policy: one", "Mine: one")
+    helper = helper.replace("setting(0.96,", "setting(0.5,").replace("\n", "\r\n")
+    ran, discount = lines("print(train().config['settings']['discount'])", "\ufeff" + helper)
+    assert ran.startswith("ran compiled") and discount == "0.5"
+
+
+def test_an_edited_loss_and_layer_both_run_and_the_layer_is_saved_as_it_is():
+    helper = edited(SQUARED, CUBED).replace("nn.ReLU()", "nn.LeakyReLU(0.3), nn.Dropout(0.1)")
+    code = "print([x.slope for x in train().policy.actors[0] if x.kind == 'leaky_relu'])"
+    notice, ran, slopes = lines(code, helper)
+    assert notice.endswith("perceptron, critic_loss changed in tennis_agents.py.")
+    assert ran.startswith("ran torch") and slopes == "[0.3, 0.3]"
+
+
+def test_an_edit_after_the_import_is_pointed_out_and_a_reload_runs_it():
+    printed = lines(f"""
+edit("tennis_agents.py", "setting(0.96,", "setting(0.5,")
+train()
+edit("tennis_agents.py", "setting(0.5, \\"What", "setting(0.96, \\"What")
+edit("tennis_agents.py", "# Replay", "# A comment")
+train()
+edit("tennis_agents.py", {SQUARED!r}, {CUBED!r})
+train()
+study()
+importlib.reload(tennis_agents)
+train()
+""")
+    stale = "tennis_agents.py changed on disk after it was imported"
+    starts = [stale, "Using", "ran", "ran compiled", stale, "ran compiled", f"refused {stale}"]
+    starts += ["Using the torch engine", "ran torch"]
+    assert [line[: len(start)] for line, start in zip(printed, starts, strict=True)] == starts
+    assert printed[3] == printed[5] and printed[3].split()[-1][:4] != printed[-1].split()[-1][:4]
+
+
+@pytest.mark.slow
+def test_a_study_runs_again_after_an_edit_to_the_helper_a_default_or_a_game():
+    Path("rules.py").write_text("STEPS = 5")
+    Path("game.py").write_text(
+        "import tennis_lab\nfrom rules import STEPS\n"
+        "def parallel_env():\n    return tennis_lab.parallel_env(episode_steps=STEPS)"
+    )
+    found = [lines("study(env='game')", each)[-1] for each in (HELPER, "# Mine.\n" + HELPER)]
+    found += [
+        lines("study(env='game')", edited(*x))[-1] for x in ((SQUARED, CUBED), ("(0.96,", "(0.5,"))
+    ]
+    Path("rules.py").write_text("STEPS = 500")
+    found += [lines("study(env='game')")[-1]]
+    keys, engines = zip(*(line.split()[1:3] for line in found), strict=True)
+    assert keys[0] == keys[1] and len(set(keys)) == 4 and all("out of budget" in x for x in found)
+    assert engines == ("compiled", "compiled", "torch", "compiled", "compiled")
+    assert lines("import game\nedit('rules.py', '500', '7')\nstudy(env='game')")[-1].startswith(
+        "refused rules.py changed on disk"
+    )
+
+
+@pytest.mark.slow
+def test_the_numba_cache_follows_a_file_that_compiled_code_calls():
+    shutil.copytree(ROOT / "tennis_lab", "tennis_lab", ignore=shutil.ignore_patterns("*.pyc"))
+    code = "import tennis_lab; print(tennis_lab.make_env('banana').reset().sum())"
+    before = run_python(code)
+    file = Path("tennis_lab/envs/randomness.py")
+    file.write_text(file.read_text().replace("2.0**53", "2.0**54"))
+    assert run_python(code) != before
+
+
+def functions():
+    for node in ast.parse(HELPER).body:
+        for each in node.body if isinstance(node, ast.ClassDef) else [node]:
+            if isinstance(each, ast.FunctionDef):
+                yield each.name if each is node else f"{node.name}.{each.name}", each.body[0]
+
+
+BROKEN_RUN = f"""
+import logging, sys
+sys.path.insert(0, folder)
+logging.basicConfig(filename=folder + "/warnings")
+try:
+    import tennis_lab
+    tennis_lab.train(out=folder + "/run", **{SMALL | {"max_steps": 600}})
+except ZeroDivisionError:
+    sys.exit(3)
+"""
+# What a default run has no call for: resuming, target noise, and the user's own loop.
+NOT_CALLED = {
+    *(f"{x}.load_state_dict" for x in ("OUNoise", "ReplayBuffer", "Normaliser", "MADDPG")),
+    *("ReplayBuffer.abandon_episodes", "MADDPG.abandon_episodes", "MADDPG.smoothing_noise"),
+    *("MADDPG.squash", "MADDPG.actors", "MADDPG.networks_of", "with_normalisation"),
+}
+
+
+@pytest.mark.slow
+def test_a_default_train_notices_each_function_of_the_helper_being_broken(tmp_path):
+    starter, survived = multiprocessing.get_context("forkserver"), set()
+    starter.set_forkserver_preload(PRELOADED)
+    for name, first in functions():
+        broken, folder = HELPER.splitlines(), tmp_path / name
+        broken.insert(first.lineno - 1, " " * first.col_offset + "1 / 0")
+        folder.mkdir()
+        (folder / "tennis_agents.py").write_text("\n".join(broken), "utf-8")
+        process = starter.Process(target=exec, args=[BROKEN_RUN, {"folder": str(folder)}])
+        process.start()
+        process.join()
+        assert process.exitcode in (0, 3)
+        if process.exitcode == 0:
+            survived.add(name)
+            assert f"{name} changed in tennis_agents.py" in (folder / "warnings").read_text()
+    assert survived == NOT_CALLED
