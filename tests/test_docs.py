@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from support import PAGES, ROOT, blocks
 
+import tennis_lab
 from tennis_lab.recipes.catalogue import find_recipe
 from tennis_lab.studies.plan import make_variants, read_study_file
 
@@ -40,3 +41,15 @@ def test_links_lead_somewhere(page):
         if heading:
             titles = re.findall(r"^#+ (.*)", path.read_text("utf-8").lower(), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in titles]
+
+
+def test_notebooks_and_examples_import_only_public_names():
+    manual = (ROOT / "docs" / "api.md").read_text("utf-8")
+    public = set(re.findall(r"`([\w.]+)`", manual))
+    assert set(tennis_lab.__all__) <= public
+    files = [*ROOT.glob("*.ipynb"), *ROOT.glob("examples/*.ipynb"), *ROOT.glob("examples/*.py")]
+    text = "".join(file.read_text("utf-8") for file in files)
+    imports = re.findall(r"from (tennis_[\w.]+) import ([\w, ]+)", text)
+    assert len(imports) > 10
+    for module, names in imports:
+        assert {module, *(name.split()[0] for name in names.split(","))} <= public
