@@ -4,6 +4,7 @@
     tennis train --learner examples/sac.py:SAC --env Pendulum-v1 --max-steps 30000 \\
         --reward-scale 0.1 --updates-per-step 0.5
     tennis study --learner examples/sac.py:SAC --vary n_steps=1,5 --seeds 3
+    tennis evaluate runs/tennis-sac-seed0 --model examples/sac.py:GaussianActor
 
 It meets `tennis_lab.Learner`, and so gets run folders, resuming, live plots, studies and reports.
 Every agent plays with the same actor, and the critics see one agent at a time.

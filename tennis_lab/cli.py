@@ -3,7 +3,6 @@
 import argparse
 import io
 import itertools
-import json
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
@@ -106,10 +105,48 @@ def _add_many_runs(parser: Parser, arguments: Sequence[str]) -> None:
     _add_settings(parser, arguments)
 
 
+def _pair(text: str, flag: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise SettingsError(f"{flag} takes NAME=VALUE, not {text!r}.")
+    return name.strip(), value
+
+
 def _pairs(texts: Sequence[str], flag: str) -> dict[str, str]:
-    if bad := [text for text in texts if "=" not in text]:
-        raise SettingsError(f"{flag} takes NAME=VALUE, not {bad[0]!r}.")
-    return dict(text.split("=", 1) for text in texts)
+    pairs = [_pair(text, flag) for text in texts]
+    names = [name for name, _ in pairs]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise SettingsError(f"{flag} names {twice[0]} twice.")
+    return dict(pairs)
+
+
+def _grid(texts: Sequence[str]) -> dict[str, list[str | None]]:
+    """A setting that --vary names twice takes the values of both."""
+    from tennis_lab.recipes.spelling import usual_name
+    from tennis_lab.values import listed
+
+    grid: dict[str, list[str | None]] = {}
+    for name, text in (_pair(each, "--vary") for each in texts):
+        name = next((each for each in grid if usual_name(each) == usual_name(name)), name)
+        values = listed(name, text).split(",")
+        grid.setdefault(name, []).extend(
+            None if (name, x) == ("learner", "none") else x for x in values
+        )
+    return grid
+
+
+def _known_flag(flag: str, parser: Parser) -> str:
+    """--batch_size and --BATCH-SIZE are --batch-size, and --gamma is --discount."""
+    from tennis_lab.recipes.spelling import ADVICE, find_name, folded, usual_name
+
+    flags = {folded(each[2:]): each for each in (*parser.flags, "--help")}
+    negated, rest = folded(flag[2:]).startswith("no_"), flag[2:]
+    if name := find_name(rest, flags) or (
+        negated and find_name(f"no_{usual_name(rest[3:])}", flags)
+    ):
+        return flags[name]
+    advice = ADVICE.get(usual_name(rest)) if "batch_size" in flags else None
+    raise SettingsError(f"Unknown flag {flag!r}. {advice or suggestion(flag, flags.values())}")
 
 
 def _env_with(env: str | None, texts: Sequence[str]) -> Any:
@@ -122,16 +159,11 @@ def _env_with(env: str | None, texts: Sequence[str]) -> Any:
 
 
 def _parse(parser: Parser, arguments: Sequence[str]) -> Options:
-    # --batch_size is --batch-size, and a misspelt flag is named before its value is misread.
     spelt = []
-    for word in arguments:
+    for word in arguments:  # A misspelt flag is named before its value is misread.
         flag, equals, value = word.partition("=")
         if flag.startswith("--") and " " not in flag and flag not in ("--", "--help"):
-            flag = flag.replace("_", "-")
-            if flag not in parser.flags:
-                raise SettingsError(
-                    f"Unknown flag {flag!r}. {suggestion(flag, [*parser.flags, '--help'])}"
-                )
+            flag = _known_flag(flag, parser)
         spelt.append(flag + equals + value)
     options = vars(parser.parse_args(spelt))
     if "env" in options:
@@ -159,11 +191,14 @@ def evaluate(parser: Parser, arguments: Sequence[str]) -> int:
     """Score weights without noise."""
     _add_playing(parser)
     parser.add("--episodes", metavar="N", help="default: 100")
+    parser.add("--episode-steps", metavar="N", help="cut episodes here; default: the game's limit")
     parser.add("--json", action="store_true", help="print mean, ci95, scores and backend as JSON")
     options = _parse(parser, arguments)
     as_json = options.pop("json", False)
+    from tennis_lab.files import to_json
+
     result = tennis_lab.evaluate(*options.pop("weights"), **options)
-    print(json.dumps(result.as_dict()) if as_json else result)
+    print(to_json(result.as_dict()) if as_json else result)
     return 0
 
 
@@ -187,10 +222,7 @@ def study(parser: Parser, arguments: Sequence[str]) -> int:
     parser.add("--notes", help="text for its report")
     _add_many_runs(parser, arguments)
     options = _parse(parser, arguments)
-    grid = _pairs(options.get("vary", []), "--vary")
-    options["vary"] = {name: values.split(",") for name, values in grid.items()}
-    for name in options["vary"].keys() & {"learner"}:
-        options["vary"][name] = [None if x == "none" else x for x in options["vary"][name]]
+    options["vary"] = _grid(options.get("vary", []))
     options["recipes"] = [name for each in options.get("recipes", []) for name in each.split(",")]
     if "seeds" in options:
         options["seeds"] = ",".join(options["seeds"])
@@ -281,7 +313,7 @@ def _dispatch(arguments: Sequence[str]) -> int:
         for name, command in COMMANDS.items():
             print(f"  {name:12}{command.__doc__}")
         return 0
-    name = arguments[0]
+    name = arguments[0].lower()
     if name not in COMMANDS:
         raise SettingsError(f"Unknown command {name!r}. {suggestion(name, COMMANDS)}")
     parser = Parser(prog=f"tennis {name}", description=COMMANDS[name].__doc__)
@@ -295,7 +327,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return _dispatch(sys.argv[1:] if arguments is None else arguments)
     except (TennisError, OSError) as error:
-        print(f"tennis: {error}", file=sys.stderr)
+        print("tennis:", error, *getattr(error, "__notes__", ()), file=sys.stderr)
         return 2 if isinstance(error, SettingsError) else 1
     except KeyboardInterrupt:
         print("tennis: interrupted", file=sys.stderr)

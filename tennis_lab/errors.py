@@ -2,8 +2,12 @@
 
 import difflib
 import importlib
+import sys
 from collections.abc import Iterable
+from pathlib import Path
 from types import ModuleType
+
+MOST_LISTED = 30
 
 
 class TennisError(Exception):
@@ -26,6 +30,14 @@ class DivergedError(TennisError):
     """A loss stopped being a finite number."""
 
 
+class GameError(TennisError, ValueError):
+    """A game has broken its own interface, or given a number that cannot be learnt from."""
+
+
+class EndlessEpisodeError(GameError):
+    """An evaluation has met an episode that shows no sign of ending."""
+
+
 class PlayerError(TennisError):
     """A Unity build cannot be started, or has stopped."""
 
@@ -35,13 +47,21 @@ class PlayerTimeoutError(PlayerError):
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that names the known word nearest to a misspelt one."""
-    nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=0)
-    return f"The nearest is {nearest[0]!r}."
+    """A sentence that names the known word near a misspelt one, or else all of a few."""
+    folded = {each.lower().lstrip("-"): each for each in known}
+    if nearest := difflib.get_close_matches(word.lower().lstrip("-"), folded, n=1, cutoff=0.7):
+        return f"The nearest is {folded[nearest[0]]!r}."
+    few = 0 < len(folded) <= MOST_LISTED
+    return f"Choose one of: {', '.join(folded.values())}." if few else "None is like it."
 
 
 def install_advice(extra: str) -> str:
-    return f'In the tennis-agents checkout, run: pip install ".[{extra}]"'
+    """A command that adds the extra, and leaves this copy of the project as the one in use."""
+    checkout = Path(__file__).parents[1]
+    editable = (checkout / "pyproject.toml").is_file()
+    # For a name that is already installed, pip fetches only the extra's requirements.
+    target = f'-e "{checkout}[{extra}]"' if editable else f'"tennis-agents[{extra}]"'
+    return f'Run: "{sys.executable}" -m pip install {target}'
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

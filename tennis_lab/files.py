@@ -47,9 +47,14 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
+def to_json(content: Any, **options: Any) -> str:
+    """JSON has no NaN or infinity, so each becomes null."""
+    return json.dumps(json.loads(json.dumps(content), parse_constant=lambda _: None), **options)
+
+
 def write_json(path: Path, content: Any) -> None:
     with replacing(path) as file:
-        file.write(json.dumps(content, indent=2, ensure_ascii=False).encode() + b"\n")
+        file.write(to_json(content, indent=2, ensure_ascii=False).encode() + b"\n")
 
 
 def read_json(path: Path) -> Any:
@@ -63,8 +68,18 @@ def read_json(path: Path) -> Any:
 def sole_writer(folder: Path) -> Iterator[None]:
     """Hold the folder against other writers. The system frees the lock if this process dies."""
     try:
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
+        lock = FileLock(folder / ".lock").acquire(timeout=0.5)  # A reader may be looking.
     except Timeout:
         raise RunFolderError(f"Another process is writing to {folder}.") from None
     with lock:
         yield
+
+
+def is_being_written(folder: Path) -> bool:
+    try:
+        if (folder / ".lock").exists():
+            with FileLock(folder / ".lock").acquire(blocking=False):
+                pass
+    except OSError:  # The lock is held, or is someone else's.
+        return True
+    return False

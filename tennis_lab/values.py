@@ -12,6 +12,8 @@ from typing import Any, Literal
 from tennis_lab.errors import SettingsError
 
 MAX_SEED = 2**31 - 1
+MAX_EPISODE_STEPS = 10**9
+MAX_WHOLE_NUMBER = 10**18  # What compiled code can count to.
 
 
 def read_value(name: str, value: Any, kind: Any) -> Any:
@@ -26,7 +28,7 @@ def read_value(name: str, value: Any, kind: Any) -> Any:
                 return read_value(name, value, option)
         return read_value(name, value, others[-1])
     if takes_several(kind):
-        items = re.split(r"[,x\s]+", text.strip("[]() ,")) if text is not None else value
+        items = value if text is None else re.split(r"[,x\s]+", listed(name, text).strip("[]() ,"))
         items = items if isinstance(items, list | tuple) else [items]
         read = [read_value(name, item, options[0] if options else int) for item in items]
         return read if (origin or kind) is list else tuple(read)
@@ -46,6 +48,15 @@ def read_value(name: str, value: Any, kind: Any) -> Any:
     return str(value) if kind is str else _read_number(name, value, kind)
 
 
+def listed(name: str, text: str) -> str:
+    """Text in which commas part values, so that 1,000 would be read as 1 and 0."""
+    if found := re.search(r"(?<![\d.])\d{1,3},\s?0\d\d(?![\d.])", text):
+        raise SettingsError(
+            f"Commas part the values of {name}, so write {found[0]} without a thousands separator."
+        )
+    return text
+
+
 def takes_several(kind: Any) -> bool:
     return (typing.get_origin(kind) or kind) in (tuple, list, Sequence)
 
@@ -61,6 +72,8 @@ def _read_number(name: str, value: Any, kind: type[int] | type[float]) -> float:
         raise refusal from None
     if not math.isfinite(number) or kind(number) != number:
         raise refusal
+    if kind is int and abs(number) > MAX_WHOLE_NUMBER:
+        raise SettingsError(f"{name} must be at most {MAX_WHOLE_NUMBER:.0e}, not {value!r}.")
     return kind(number)
 
 

@@ -82,3 +82,8 @@ def blocks(page, language):
 def policy_of(agents):
     """What a run would save of a learner that a test has built by hand."""
     return (DqnLearner(agents) if isinstance(agents, DQN) else MaddpgLearner(agents, [])).policy()
+
+
+def connections_of(process):
+    """psutil 6 renamed this method."""
+    return (getattr(process, "net_connections", None) or process.connections)()

@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import pytest
 from course_transcript import transcript
-from support import BRIEF, ROOT, checked, flags, new_venv, run_python, wait_until
+from support import BRIEF, ROOT, checked, connections_of, flags, new_venv, run_python, wait_until
 
 import tennis_lab
 from tennis_lab.envs.unity import builds, messages
@@ -92,9 +92,7 @@ def test_players_have_their_own_loopback_port_and_folder(make_build, monkeypatch
     with UnityEnvironment(build) as first, UnityEnvironment(build.parent) as second:
         folders = {psutil.Process(env.proc1.pid).cwd() for env in (first, second)}
         assert len(folders) == 2 and first.port != second.port
-        bound = {
-            x.laddr.ip for x in psutil.Process().net_connections() if x.laddr.port == first.port
-        }
+        bound = {x.laddr.ip for x in connections_of(psutil.Process()) if x.laddr.port == first.port}
         assert bound and bound <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
         assert first.proc1.args[1:] == ["-nographics", "-batchmode", "--port", str(first.port)]
         assert "NoVis" in caplog.text
@@ -212,7 +210,7 @@ def test_a_build_that_cannot_run_is_an_error_not_the_simulator(file, start, mode
 
 
 def test_a_missing_extra_names_its_command():
-    with pytest.raises(TennisError, match=r'pip install ".\[unity\]"'):
+    with pytest.raises(TennisError, match=r'pip install -e ".+\[unity\]"'):
         import_extra("grpc_that_is_not_installed", "unity")
 
 

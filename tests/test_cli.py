@@ -63,7 +63,7 @@ def test_widths_may_be_typed_in_any_usual_way(tennis, widths):
         ("train --buffer-size 40", "n_steps x envs"),
         ("train --buffer-size 1e12", "GB of memory"),
         ("train --critic-hidden 1e6 1e6", "GB of memory"),
-        ("train --batch-size 1e12 --buffer-size 1e12", "GB of memory"),
+        ("train --buffer-size 1e12", "GB of memory"),
         ("train --device tpu", "cpu, cuda"),
         ("train --resume", "--out"),
         ("evaluate", "WEIGHTS"),

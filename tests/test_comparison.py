@@ -25,6 +25,17 @@ def test_intervals_are_students_and_welchs():
     assert mean_interval([1, 3]) == pytest.approx((2, 2 - 12.706, 2 + 12.706), abs=1e-3)
 
 
+def test_a_run_that_fails_early_is_never_cheap():
+    solved = {"arm": "solves", "status": "solved", "steps": (steps := np.arange(98, 103) * 1000)}
+    diverged = {"arm": "diverges", "status": "diverged", "steps": np.arange(4000, 4005)}
+    runs = pd.concat(map(pd.DataFrame, [solved | {"steps_to_solve": steps}, diverged]))
+    runs = runs.assign(episodes=1, seconds=runs["steps"] / 1e5).reset_index()
+    runs["seconds_to_solve"] = runs["steps_to_solve"] / 1e5
+    assert set(measured(runs, "diverges", "steps_to_solve")) == {102_000}
+    charged = measured(runs, "diverges", "seconds_to_solve", {"max_steps": 10**6})
+    assert charged.tolist() == pytest.approx([10] * 5)
+
+
 def test_an_unsolved_run_costs_what_it_spent():
     assert measured(RUNS, "a", "steps_to_solve").tolist() == [100, 500]
     with pytest.raises(SettingsError, match="no arm 'b'"):

@@ -75,7 +75,7 @@ def test_other_commands_name_what_exists(page):
         elif program == "python":
             assert (ROOT / first).is_file()
         elif program == "pip":
-            assert rest[0].strip(".[]") in project["optional-dependencies"]
+            assert rest[-1].strip(".[]") in project["optional-dependencies"]
         else:
             assert program in ("tennis", "cp", "unzip", "chmod")
 

@@ -1,10 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from support import BRIEF
 
 import tennis_lab
 from tennis_lab.errors import WeightsError
+from tennis_lab.evaluation.scoring import Evaluation
 
 
 def idle(observations):
@@ -29,12 +31,25 @@ def test_long_episodes_are_not_outrun_by_short_ones():
     assert by_court["steps"].max()[0] == 1001
 
 
-def test_the_seed_fixes_the_games_and_the_interval_is_students():
+def test_the_seed_fixes_the_games():
     first, again, other = (tennis_lab.evaluate(idle, seed=seed) for seed in (1, 1, 2))
     assert first.scores == again.scores != other.scores
-    assert first.ci95 == pytest.approx(
-        stats.t.interval(0.95, 99, first.mean, stats.sem(first.scores))
-    )
+
+
+@pytest.mark.parametrize(("usual", "rare", "share"), [(2.65, 0.1, 0.01), (0, 0.1, 0.18)])
+def test_the_interval_covers_the_mean_when_an_outcome_is_rare(usual, rare, share):
+    rng, truth = np.random.default_rng(0), usual + share * (rare - usual)
+    for episodes in (5, 100):
+        samples = np.where(rng.random((100, episodes)) < share, rare, usual)
+        found = [Evaluation(pd.DataFrame({"score": x}), "tennis", "", 0.5).ci95 for x in samples]
+        assert sum(low <= truth <= high for low, high in found) >= 90
+
+
+def test_over_many_episodes_the_interval_is_all_but_students():
+    scores = np.random.default_rng(0).normal(2, 1, 5000)
+    students = stats.t.interval(0.95, 4999, scores.mean(), stats.sem(scores))
+    found = Evaluation(pd.DataFrame({"score": scores}), "tennis", "", 0.5).ci95
+    assert found == pytest.approx(students, abs=1e-3)
 
 
 def test_a_function_may_take_one_court_at_a_time():

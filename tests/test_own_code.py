@@ -314,3 +314,7 @@ def test_the_sac_example_is_short_uses_public_names_and_resumes_exactly():
     half = train(**sac | {"max_steps": 800})
     resumed = tennis_lab.train(out=half, resume=True, progress=False, **sac)
     assert (actions(resumed) == actions(train(**sac))).all() and resumed.summary["updates"] > 40
+    loaded = tennis_lab.load(
+        resumed.folder / "latest.pt", model=f"{ROOT}/examples/sac.py:GaussianActor"
+    )
+    assert (loaded(SEEN) == actions(resumed)).all()

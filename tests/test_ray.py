@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import BRIEF, ROOT, TENNIS, checked, flags, wait_until
+from support import BRIEF, ROOT, TENNIS, checked, connections_of, flags, wait_until
 
 import tennis_lab
 
@@ -91,7 +91,7 @@ def test_a_study_survives_a_killed_worker(cluster):
                 wait_until(lambda: list(scratch.glob("tennis-run-*/episodes.csv")))  # noqa: B023
             everyone = [each for node in nodes.values() for each in node.children(recursive=True)]
             assert "dashboard.py" not in str([each.cmdline() for each in everyone])
-            peers = {x.raddr.ip for each in everyone for x in each.net_connections() if x.raddr}
+            peers = {x.raddr.ip for each in everyone for x in connections_of(each) if x.raddr}
             assert peers <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
             scratch, node = list(nodes.items())[1]
             next(

@@ -108,16 +108,16 @@ def test_an_interrupted_run_is_usable_and_resumes_exactly(engine):
     assert (weights("run") == weights("unbroken")).all()
 
 
-def test_an_interrupt_inside_a_step_saves_weights_but_no_torn_checkpoint():
-    def break_the_next_step(loop):
-        def step(actions):
+def test_an_interrupt_inside_an_update_saves_weights_but_no_torn_checkpoint():
+    def break_the_next_update(loop):
+        def learn():
             raise KeyboardInterrupt
 
-        loop.env.step = step
+        loop.learner.learn = learn
 
-    run = train(listeners=[At(900, break_the_next_step)])
+    run = train(listeners=[At(900, break_the_next_update)], checkpoint_seconds=0)
     assert run.summary["status"] == "interrupted" and run.policy.is_finite()
-    assert not Path("run/checkpoint.pt").exists()
+    assert (run.summary["checkpoint_steps"], run.summary["steps"]) == (1000, 1008)
     assert episodes(resume()) == episodes(train("unbroken"))
 
 
@@ -167,7 +167,7 @@ def test_resuming_a_finished_run_changes_nothing():
 
 def test_lost_rows_and_newer_formats_are_named():
     train()
-    Path("run/episodes.csv").write_text("episode\n")
+    Path("run/episodes.csv").write_bytes(b"".join(episodes("run").splitlines(True)[:5]))
     with pytest.raises(RunFolderError, match="lost rows"):
         resume()
     config = Path("run/config.json")

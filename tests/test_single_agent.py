@@ -105,6 +105,8 @@ def test_tensorboard_and_the_report_get_dqns_figures():
 
 @pytest.mark.parametrize("env", ["banana", "LunarLander-v3", "Pendulum-v1"])
 def test_train_evaluate_and_watch(tennis, env):
+    if env.startswith("Lunar"):
+        pytest.importorskip("Box2D", reason="box2d has no release for this system")
     assert (
         tennis("train", "--env", env, "--out", "run", "--episode-steps", 60, *flags(BRIEF))[0] == 0
     )

@@ -141,9 +141,7 @@ def test_unsolved_and_diverged_runs_count(small_study):
     assert np.isinf(summary[["seconds_to_solve_median", "steps_to_solve_iqm"]]).all(axis=None)
     assert "not solved" in repr(small_study)
     bands = small_study.bands()
-    assert (bands["low"] <= bands["mean"] + 1e-9).all() and (
-        bands["mean"] <= bands["high"] + 1e-9
-    ).all()
+    assert bands["median"].notna().all() and bands[["low", "high"]].isna().all(axis=None)
 
 
 def test_users_text_stays_text(small_study, solved_run, tennis):

@@ -71,11 +71,23 @@ def test_a_search_prunes_resumes_and_finds_the_optimum(monkeypatch):
         tennis_lab.tune(search={"discount": "0:0.9"}, out="t")
 
 
-def test_an_unsolved_run_costs_more_than_its_budget():
-    unsolved = {"status": "out of budget", "solved": False, "steps": 100, "solved_at": 0.5}
-    costs = [tuning.run_cost(unsolved | {"best_mean_100": mean}, "steps") for mean in (None, 0.25)]
-    assert costs == [300, 250]
+def test_an_unsolved_run_costs_more_than_its_budget_and_less_the_closer_it_came():
+    def cost(mean, solved_at, budget=100):
+        unsolved = {"status": "out of budget", "solved": False, "steps": 10, "solved_at": solved_at}
+        return tuning.run_cost(unsolved | {"best_mean_100": mean}, "steps", budget)
+
+    assert [cost(mean, 0.5) for mean in (0, 0.25)] == [300, 250]
+    for goal in (-100, 0, 200):
+        assert 200 < cost(-101, goal) < cost(-500, goal) < cost(None, goal)
+    assert cost(0.49, 0.5, budget=None) > 1e9
     assert tuning.run_cost({"status": "crashed"}, "steps") == math.inf
+
+
+def test_the_printed_command_trains_the_game_that_was_tuned(monkeypatch):
+    monkeypatch.setattr(tuning, "make_workers", lambda *_: InstantWorkers())
+    monkeypatch.setattr(tuning, "study", lambda **_: None)
+    result = tennis_lab.tune(env="CartPole-v1", search={"gamma": "0:1"}, trials=1, out="a b")
+    assert repr(result).endswith("tennis train --env CartPole-v1 --recipe 'a b/recipe.toml'")
 
 
 @pytest.mark.parametrize(

@@ -18,18 +18,20 @@ def _label(arm: object) -> str:
 
 @picture
 def learning_curves(bands: pd.DataFrame, against: str, solved_at: float | None) -> Figure:
-    """Mean score over seeds as training goes on, with a 95% band."""
+    """The median over seeds as training goes on, with its 95% band where there is one."""
     count = bands["arm"].nunique()
     figure = Figure((8, 3.6 + 0.2 * min(count, MAX_LEGEND)))
     axes, lines, names = figure.subplots(), [], []
     for index, (arm, band) in enumerate(bands.groupby("arm", sort=False)):
         style = LINE_STYLES[index // 7 % len(LINE_STYLES)]
-        lines += axes.plot(band[against], band["mean"], style, color=colour(index), lw=2)
+        lines += axes.plot(band[against], band["median"], style, color=colour(index), lw=2)
         axes.fill_between(band[against], band["low"], band["high"], fc=colour(index), alpha=0.18)
         names.append(_label(arm))
     if solved_at is not None:
         axes.axhline(solved_at, color=GREY, ls="--", lw=1)
-    axes.set(title="Mean of the last 100 episodes, over seeds", xlabel=against.capitalize())
+    axes.set(
+        title="Mean of the last 100 episodes: the median over seeds", xlabel=against.capitalize()
+    )
     if against != "seconds":
         axes.xaxis.set_major_formatter(thousands())
     if 0 < count <= MAX_LEGEND:
@@ -50,7 +52,8 @@ def cost_to_solve(runs: pd.DataFrame, summary: pd.DataFrame, measure: str) -> Fi
         heights = index + np.linspace(-0.12, 0.25, own.sum())
         solved = runs.loc[own, "solved"].to_numpy(bool)
         axes.plot(spent[own][solved], heights[solved], "o", color=colour(index), alpha=0.7, ms=5)
-        axes.plot(spent[own][~solved], heights[~solved], "x", color=colour(index), ms=7)
+        unsolved = np.full((~solved).sum(), 0.98 * edge)  # One that stopped early was not quick.
+        axes.plot(unsolved, heights[~solved], "x", color=colour(index), ms=7)
         interval = np.minimum([row[f"{column}_median_low"], row[f"{column}_median_high"]], edge)
         axes.plot(interval, [index - 0.28] * 2, color="black", lw=1.5)
         axes.plot(row[f"{column}_median"], index - 0.28, "D", color="black", ms=5)
@@ -61,9 +64,7 @@ def cost_to_solve(runs: pd.DataFrame, summary: pd.DataFrame, measure: str) -> Fi
         ylim=(max(len(summary), 1) - 0.5, -0.6),
         title=f"{measure.capitalize()} to solve",
     )
-    axes.set_xlabel(
-        "● a seed    \N{MULTIPLICATION SIGN} stopped unsolved    ◆ median, 95% interval"
-    )
+    axes.set_xlabel("● a seed    \N{MULTIPLICATION SIGN} did not solve    ◆ median, 95% interval")
     axes.grid(axis="y", visible=False)
     if measure != "seconds":
         axes.xaxis.set_major_formatter(thousands())

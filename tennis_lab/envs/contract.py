@@ -103,18 +103,13 @@ class Step(NamedTuple):
 Steps = Iterator[tuple[Floats, Step]]  # Each step, with the observations that it began from.
 
 
-def stacked(steps: list[tuple[Any, ...]]) -> Step:
-    """One step of a batch, from the same parts of each copy's."""
-    parts: list[Any] = [np.stack(part) for part in zip(*steps, strict=True)]
-    return Step(*parts)
-
-
 class BatchedEnv(ABC):
     """Several copies of a game that step together, each restarting when its episode ends."""
 
     spec: EnvSpec
     count: int
     frames_a_second: float = 10
+    longest_episode: int | None = None  # In steps, where the game states a limit.
 
     @abstractmethod
     def reset(self) -> Floats:

@@ -10,10 +10,19 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tennis_lab.envs import banana, tennis
+from tennis_lab.envs.checks import CheckedBatch
 from tennis_lab.envs.contract import BatchedEnv, EnvSpec
+from tennis_lab.envs.copies import BatchesOfOne, Copies, seeds_for
+from tennis_lab.envs.installed import (
+    LIBRARIES,
+    is_installed_game,
+    known_games,
+    library_games,
+    present_name,
+)
 from tennis_lab.envs.labels import join_label, split_label
 from tennis_lab.envs.unity.builds import build_exists, game_named_by
-from tennis_lab.errors import SettingsError, import_extra, suggestion
+from tennis_lab.errors import SettingsError, TennisError, import_extra, install_advice, suggestion
 from tennis_lab.provenance.references import label_of
 
 if TYPE_CHECKING:
@@ -30,7 +39,11 @@ GYMNASIUM_ID = re.compile(r"([\w.]+:)?([\w-]+/)?[\w.-]+-v\d+")
 
 def _named(env: EnvSource) -> str:
     """The name without its options, or nothing if `env` is a factory or a path."""
-    return split_label(env)[0] if isinstance(env, str) and not build_exists(env) else ""
+    if not isinstance(env, str):
+        return ""
+    name = split_label(env)[0]
+    # A file that happens to have an installed game's name is never launched in its place.
+    return name if not build_exists(env) or is_installed_game(name) else ""
 
 
 def is_gymnasium_id(env: EnvSource) -> bool:
@@ -52,9 +65,10 @@ def is_build(env: EnvSource) -> bool:
 def is_safe_to_open(label: str) -> bool:
     """Whether a file may choose this game. It must not get to choose what is imported or read."""
     name, options = split_label(label)
-    ours = name in GAMES or (":" not in name and is_gymnasium_id(name))
-    known = ours or bool(re.fullmatch(r"(mpe2|pettingzoo\.\w+)\.\w+_v\d+", name))
-    return known and all(isinstance(x, int | float | None) for x in options.values())
+    if name.startswith("mpe2.") and not library_games("mpe2"):
+        raise TennisError(f"{label} needs mpe2. {install_advice('envs')}")
+    plain = all(isinstance(x, int | float | None) for x in options.values())
+    return label in GAMES or (plain and is_installed_game(name))
 
 
 def with_options(env: EnvSource, options: dict[str, Any] | None) -> EnvSource:
@@ -83,15 +97,17 @@ def check_env(env: EnvSource) -> None:
     if is_gymnasium_id(env) or is_module(env):
         spec_of(env)
     elif not callable(env) and is_build(env) and not build_exists(env):
-        import gymnasium
-
-        from tennis_lab.envs.particles import KNOWN
-
-        names = [*GAMES, *gymnasium.registry, *(f"mpe2.{name}" for name in KNOWN)]
+        present = present_name(split_label(name := os.fspath(env))[0])
+        advice = f"Its present name is {present}." if present else None
         raise SettingsError(
-            f"{os.fspath(env)!r} is neither a Unity build nor a known game: {', '.join(GAMES)}, "
-            f"a Gymnasium id or a PettingZoo module. {suggestion(os.fspath(env), names)}"
+            f"{name!r} is neither a Unity build nor a known game: {', '.join(GAMES)}, a Gymnasium "
+            f"id or a PettingZoo module. {advice or suggestion(name, [*GAMES, *known_games()])}"
         )
+
+
+def _refuse_outdated(name: str) -> None:
+    if present := present_name(name):
+        raise SettingsError(f"There is no game {name}. Its present name is {present}.")
 
 
 def spec_of(env: EnvSource) -> EnvSpec:
@@ -123,23 +139,28 @@ def make_env(
         from tennis_lab.envs.gymnasium_adapter import GymnasiumBatch, make_gymnasium
 
         name, options = split_label(label)
+        if ":" not in name and not is_installed_game(name):
+            _refuse_outdated(name)
         copies = [make_gymnasium(name, episode_steps, **options | drawing) for _ in range(count)]
         return GymnasiumBatch(copies, seed, label)
-    if episode_steps is not None:
-        raise SettingsError("episode_steps applies only to our simulators and to Gymnasium ids.")
     if callable(env):
-        return _from_factory(env, count, seed, drawing)
-    if is_module(env):
-        return _from_module(label, count, seed, drawing)
+        game = _from_factory(env, count, seed, drawing, cut=episode_steps is not None)
+    elif is_module(env):
+        game = _from_module(label, count, seed, drawing)
+    else:
+        from tennis_lab.envs.unity.batch import UnityBatch
 
-    from tennis_lab.envs.unity.batch import UnityBatch
-
-    check_env(env)
-    return UnityBatch(env, count, seed)
+        check_env(env)
+        game = UnityBatch(env, count, seed)
+    if isinstance(game, Copies):
+        game.episode_steps = episode_steps
+    return game
 
 
 def _from_module(label: str, count: int, seed: int, drawing: dict[str, str]) -> BatchedEnv:
     name, options = split_label(label)
+    if name.partition(".")[0] in LIBRARIES:
+        _refuse_outdated(name)
     if name.startswith("mpe2"):
         import_extra("mpe2", "envs")
     try:
@@ -160,10 +181,13 @@ def _from_factory(
     seed: int,
     drawing: dict[str, str],
     label: str | None = None,
+    cut: bool = False,
 ) -> BatchedEnv:
     parameters = inspect.signature(factory).parameters
     if {"count", "seed"} <= parameters.keys():
-        return factory(count=count, seed=seed)
+        if cut:
+            return BatchesOfOne([factory(count=1, seed=x % 2**31) for x in seeds_for(count, seed)])
+        return CheckedBatch(factory(count=count, seed=seed))
 
     import gymnasium
 
@@ -178,7 +202,7 @@ def _from_factory(
     if not hasattr(copies[0], "possible_agents") or hasattr(copies[0], "agent_iter"):
         raise SettingsError(
             "The factory must return a PettingZoo ParallelEnv or a Gymnasium Env, "
-            f"not {type(copies[0]).__name__}."
+            f"not {type(copies[0]).__name__}. The older package gym is not supported."
         )
     return PettingZooBatch(copies, seed, label)
 

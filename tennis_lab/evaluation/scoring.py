@@ -11,15 +11,16 @@ from threadpoolctl import threadpool_limits
 
 from tennis_lab.envs.contract import BatchedEnv, Floats, Step
 from tennis_lab.envs.registry import EnvSource, is_build, make_env
-from tennis_lab.errors import SettingsError
+from tennis_lab.errors import EndlessEpisodeError, SettingsError
 from tennis_lab.policies.loading import PolicySource, env_for, playable
 from tennis_lab.policies.modules import Model
 from tennis_lab.policies.policy import NetworkPolicy, Policy
-from tennis_lab.values import read_seed, read_value
+from tennis_lab.values import MAX_EPISODE_STEPS, read_seed, read_value
 
 # Consecutive episodes on a court, so that a ball still flying at the time limit counts.
 EPISODES_PER_ENV = 10
 MAX_ENVS, MAX_EPISODES = 256, 1_000_000
+ENDLESS_STEPS = 10_000
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Evaluation:
     episodes: pd.DataFrame
     env: str
     backend: str
+    solved_at: float | None = None
 
     @property
     def scores(self) -> list[float]:
@@ -57,14 +59,22 @@ class Evaluation:
 
     @property
     def ci95(self) -> tuple[float, float] | None:
-        """Student's 95% interval for the mean over episodes. One episode has none."""
+        """Student's 95% interval for the mean, widened for an outcome too rare to have been met.
+
+        A good policy fails in one episode of a hundred, which a hundred episodes often miss. So the
+        interval also takes in what one more episode would do: a score of 0, or one that solves.
+        """
         from scipy import stats  # Slow to import, and training has no use for it.
 
-        if len(self.episodes) < 2:
+        if len(scores := self.scores) < 2:
             return None
+        failure = [0.0] * (self.mean > 0)
+        success = [self.solved_at] if self.solved_at is not None else []
+        samples = scores, scores + failure, scores + [x for x in success if x > self.mean]
         with warnings.catch_warnings(action="ignore"):  # Of scores that are all the same.
-            low, high = stats.ttest_1samp(self.scores, 0).confidence_interval()
-        return (self.mean, self.mean) if np.isnan(low) else (float(low), float(high))
+            ends = [x for each in samples for x in stats.ttest_1samp(each, 0).confidence_interval()]
+        ends = [self.mean, *(float(end) for end in ends if np.isfinite(end))]
+        return (min(ends), max(ends)) if min(ends) < max(ends) else None
 
     def as_dict(self) -> dict[str, Any]:
         names = ("mean", "ci95", "scores", "env", "backend", "returns", "figures")
@@ -126,7 +136,9 @@ def score_policy(
     with make_env(source, count, seed, episode_steps) as env, threadpool_limits(1):
         spec = env.spec
         returns, lengths = np.zeros((count, len(spec.agents))), np.zeros(count, int)
-        for _, step in play(policy, env, epsilon, seed):
+        trained_for = getattr(policy, "origin", {}).get("longest_episode", 0)
+        endless = episode_steps or max(ENDLESS_STEPS, env.longest_episode or 0, 2 * trained_for)
+        for played, (_, step) in enumerate(play(policy, env, epsilon, seed), 1):
             returns += step.rewards
             lengths += 1
             for index in step.ended.nonzero()[0].tolist():
@@ -140,11 +152,16 @@ def score_policy(
                 returns[index], lengths[index] = 0, 0
             if len(rows) == episodes:
                 break
+            if played >= endless and lengths[owed > 0].max() >= endless:
+                raise EndlessEpisodeError(
+                    f"Without noise, an episode of {spec.name} has not ended after {endless:,} "
+                    "steps. Give episode_steps to cut episodes, or to allow longer ones."
+                )
     columns = ["env", "steps", "score", *(f"score_{agent.name}" for agent in spec.agents)]
     frame = pd.DataFrame(rows, columns=[*columns, *(step.figures or ())]).sort_values(
         "env", kind="stable", ignore_index=True
     )
-    return Evaluation(frame, spec.name, spec.backend)
+    return Evaluation(frame, spec.name, spec.backend, spec.solved_at)
 
 
 def evaluate(
@@ -156,16 +173,21 @@ def evaluate(
     batched: bool = True,
     epsilon: float = 0.0,
     model: Model | None = None,
+    episode_steps: int | None = None,
 ) -> Evaluation:
     """Score anything that `load` takes, or any function from observations to actions.
 
     A function is given observations as (environment, agent, feature). With `batched=False` it is
     given one environment's at a time, as (agent, feature). With discrete actions, it gives a number
     for each choice, and the largest is played, or with chance `epsilon` any of them.
+    `episode_steps` cuts episodes at that length.
     """
     episodes = read_value("episodes", episodes, int)
     if not 1 <= episodes <= MAX_EPISODES:
         raise SettingsError(f"episodes must be between 1 and {MAX_EPISODES:,}, not {episodes}.")
     policy = playable(weights, layers, batched, env, model)
     epsilon = read_value("epsilon", epsilon, float)
-    return score_policy(policy, env or env_for(policy), episodes, read_seed(seed), epsilon=epsilon)
+    limit = read_value("episode_steps", episode_steps, int | None)
+    if limit is not None and not 1 <= limit <= MAX_EPISODE_STEPS:
+        raise SettingsError(f"episode_steps must be between 1 and {MAX_EPISODE_STEPS:,}.")
+    return score_policy(policy, env or env_for(policy), episodes, read_seed(seed), limit, epsilon)

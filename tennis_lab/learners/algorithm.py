@@ -28,6 +28,7 @@ class Algorithm(NamedTuple):
     takes: tuple[str, ...] = ()  # Which factories.
     base: Callable[[], type] | None = None  # The class whose subclasses it can run.
     panels: Panels | None = None
+    idle: Callable[[Any, Parts], dict[str, str]] = lambda settings, parts: {}  # See idle.py.
 
 
 def from_class(kind: Any) -> Algorithm:

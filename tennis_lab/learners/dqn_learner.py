@@ -12,6 +12,7 @@ from tennis_lab.learners.compiled import dqn as twin
 from tennis_lab.learners.compiled.equality import changes_to
 from tennis_lab.learners.contract import LearnerWrapper, Metrics
 from tennis_lab.learners.folding import q_layers_of
+from tennis_lab.learners.idle import idle_in_dqn
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.replay_transforms import Mirrored
 from tennis_lab.learners.settings import DqnSettings
@@ -81,6 +82,7 @@ ALGORITHM = Algorithm(
     _twin_obstacles,
     takes=("make_buffer",),
     base=lambda: dqn.DQN,
+    idle=idle_in_dqn,
     panels={
         "Exploration": {"epsilon": "epsilon", "noise_*": "noise, *"},
         "Loss": {"loss": "loss"},

@@ -16,6 +16,7 @@ from tennis_lab.learners.contract import LearnerWrapper, Metrics
 from tennis_lab.learners.ensemble import Ensemble
 from tennis_lab.learners.extended import extended
 from tennis_lab.learners.folding import actors_of
+from tennis_lab.learners.idle import idle_in_maddpg
 from tennis_lab.learners.inferring import InferredPolicies
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.roster import roster_of
@@ -109,6 +110,7 @@ ALGORITHM = Algorithm(
     _twin_obstacles,
     takes=("make_actor", "make_critic", "make_noise", "make_buffer"),
     base=lambda: helper.MADDPG,
+    idle=idle_in_maddpg,
     panels={
         "Exploration": {"noise": "noise (sigma)", "saturation": "share of actions saturated"},
         "Critic loss": {"critic_loss_*": "*"},

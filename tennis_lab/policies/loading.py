@@ -1,11 +1,14 @@
 """From whatever names some weights to a policy that plays them."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from tennis_lab.envs.installed import present_name
+from tennis_lab.envs.labels import split_label
 from tennis_lab.envs.registry import EnvSource, is_safe_to_open, spec_of
 from tennis_lab.errors import WeightsError
 from tennis_lab.files import has_stamp
@@ -119,5 +122,12 @@ def env_for(policy: Policy) -> str:
     """The game that a policy plays when none is named."""
     trained_on = policy.env if isinstance(policy, NetworkPolicy) else None
     if trained_on and not is_safe_to_open(trained_on):
-        raise WeightsError(f"These weights were trained on {trained_on}. Give that as env.")
+        present = present_name(split_label(trained_on)[0])
+        flag = f"--env {shlex.quote(present or trained_on)}"
+        advice = "from Python" if trained_on.startswith("factory:") else f"if it is yours: {flag}"
+        advice = f"by its present name: {flag}" if present else advice
+        raise WeightsError(
+            f"These weights were trained on {trained_on}, which a stored file may not import or "
+            f"launch. Give that as env, {advice}"
+        )
     return trained_on or "tennis"

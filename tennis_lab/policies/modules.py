@@ -126,8 +126,11 @@ def rebuilt(
         calls: Any = (lambda each=each: copy.deepcopy(each) for each in examples)
     else:
         widths = [len(x) for name, x in state.items() if name.endswith("weight") and x.ndim == 2]
-        calls = _calls(given, inputs, outputs, tuple(widths[:-1]), hidden or tuple(widths[:-1]))
-    misfit = "its constructor needs other arguments than the sizes of its layers and a seed"
+        # The last layers are outputs, and a network may have several, as for a mean and a sigma.
+        guesses = [tuple(widths[:-heads]) for heads in (1, 2, 3)]
+        calls = (x for own in guesses for x in _calls(given, inputs, outputs, own, hidden or own))
+    misfits = []
+    unbuilt = "its constructor needs other arguments than the sizes of its layers and a seed"
     with torch.random.fork_rng(devices=[]):  # The course's constructors seed PyTorch.
         for call in calls:
             with suppress(TypeError, ValueError, RuntimeError, AttributeError, IndexError):
@@ -135,13 +138,13 @@ def rebuilt(
                 try:
                     network.load_state_dict(state)
                 except RuntimeError as error:
-                    misfit = " ".join(str(error).split()[5:40])
+                    misfits.append(" ".join(str(error).split()[5:40]))
                 else:
                     return network
     name = model if isinstance(model, str) else getattr(model, "__name__", "The model")
     raise WeightsError(
-        f"{name} does not fit these weights: {misfit.rstrip('.')}. As the model, you can also give "
-        "a function without arguments that builds the network."
+        f"{name} does not fit these weights: {[*misfits, unbuilt][0].rstrip('.')}. As the "
+        "model, you can also give a function without arguments that builds the network."
     )
 
 

@@ -1,8 +1,11 @@
 """Our weight files, and the safe reading of anyone's."""
 
 import pickle
+import pickletools
 import re
 import warnings
+import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -64,7 +67,28 @@ def read_tensors(path: Path) -> Any:
                 f"{path} holds a pickled {needed[1]}, such as a whole module, and loading that "
                 "could run code. Save the actor's state_dict() instead."
             ) from error
-        raise WeightsError(f"{path} is cut short or damaged. Copy it again.") from error
+        raise WeightsError(f"{path} is {_what_it_is(path)}") from error
+
+
+def _what_it_is(path: Path) -> str:
+    """Of a file that PyTorch cannot read safely. Only its layout is looked at."""
+    remedy = "Save the actor with torch.save(actor.state_dict(), FILE)."
+    with suppress(Exception):
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                names = [Path(name).name for name in archive.namelist()]
+                if archive.testzip() is None:
+                    if "data.pkl" in names:
+                        return f"whole, but is TorchScript or has another pickle protocol. {remedy}"
+                    if all(name.endswith(".npy") for name in names):
+                        return f"an archive of NumPy arrays, not a PyTorch file. {remedy}"
+                    return "a zip archive. Unzip it, and name the weight file inside."
+        else:
+            with path.open("rb") as file:
+                values = [value for _, value, _ in pickletools.genops(file)]
+            if torch.serialization.MAGIC_NUMBER not in values:
+                return f"a pickle, not a PyTorch file, and loading it could run code. {remedy}"
+    return "cut short or damaged. Copy it again."
 
 
 def _plain(layer: Layer) -> dict[str, Any]:

@@ -12,7 +12,8 @@ from tennis_lab.errors import SettingsError, suggestion
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.registry import ALGORITHMS
 from tennis_lab.recipes.recipe import Recipe
-from tennis_lab.recipes.toml_files import as_table, naming, read_toml
+from tennis_lab.recipes.spelling import find_name
+from tennis_lab.recipes.toml_files import naming, read_toml, with_settings
 
 RecipeSource = str | os.PathLike[str] | Recipe
 
@@ -25,7 +26,8 @@ class _Named(Mapping[str, Recipe]):
     def __getitem__(self, name: str) -> Recipe:
         if name not in list(self):
             raise KeyError(name)
-        return _read_recipe(NAMED / f"{name}.toml", "maddpg", {})
+        recipe = _read_recipe(NAMED / f"{name}.toml", "maddpg", {})
+        return dataclasses.replace(recipe, changes=frozenset())
 
     def __iter__(self) -> Iterator[str]:
         return iter(sorted(path.stem for path in NAMED.glob("*.toml")))
@@ -47,8 +49,8 @@ def find_recipe(
     if isinstance(source, Recipe):
         return source.changed(parts or {})
     name = os.fspath(source)
-    if name in RECIPES:
-        return RECIPES[name].changed(parts or {})
+    if known := find_name(name, RECIPES):
+        return RECIPES[known].changed(parts or {})
     path = Path(name)
     if path.suffix.lower() != ".toml" and not path.is_file():
         raise SettingsError(f"Unknown recipe {name!r}. {suggestion(name, RECIPES)}")
@@ -59,12 +61,12 @@ def _read_recipe(path: Path, usual_base: str, parts: dict[str, Any]) -> Recipe:
     """A file starts from the recipe `base`, or from the defaults of its `algorithm`."""
     table = read_toml(path)
     kind, known = ("algorithm", ALGORITHMS) if "algorithm" in table else ("base", RECIPES)
-    name = str(table.pop(kind, usual_base))
-    if name not in known:
-        raise SettingsError(f"Unknown {kind} {name!r} in {path}. {suggestion(name, known)}")
+    typed = str(table.pop(kind, usual_base))
+    if not (name := find_name(typed, known)):
+        raise SettingsError(f"Unknown {kind} {typed!r} in {path}. {suggestion(typed, known)}")
     start = Recipe.blank(name, name) if kind == "algorithm" else RECIPES[name]
     description = str(table.pop("description", f"{name}, changed by {path.name}"))
-    changes = as_table(table.pop("settings", {}), "settings") | table
+    changes = with_settings(table, str(path))
     if named := changes.keys() & Parts._fields:
         raise SettingsError(f"{path} may not choose code to run. Give {min(named)} in the command.")
     start = dataclasses.replace(start.changed(parts), name=path.stem, description=description)

@@ -5,30 +5,20 @@ import inspect
 from dataclasses import dataclass
 from typing import Any
 
-from tennis_lab.errors import SettingsError, suggestion
+from tennis_lab.errors import SettingsError
 from tennis_lab.learners.algorithm import Algorithm
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.registry import ALGORITHMS, algorithm_of
 from tennis_lab.learners.settings import MaddpgSettings
 from tennis_lab.provenance.references import resolve
-from tennis_lab.recipes.settings import Field, RunSettings, all_fields, fields_of, read_settings
+from tennis_lab.recipes.settings import FIELDS, Field, RunSettings, fields_of, read_settings
+from tennis_lab.recipes.spelling import find_name, hint
 
 # What `train`, `study` and `tune` take for themselves, so that no setting can be called so.
 ARGUMENTS = (
-    *(
-        "env",
-        "recipe",
-        "recipes",
-        "seed",
-        "seeds",
-        "out",
-        "resume",
-        "progress",
-        "live",
-        "listeners",
-    ),
-    *("file", "vary", "arms", "name", "notes", "workers", "ray", "search", "trials", "confirm"),
-    *("objective", "quiet", "help", *Parts._fields),
+    *("env", "recipe", "recipes", "seed", "seeds", "out", "resume", "progress", "live"),
+    *("listeners", "file", "vary", "arms", "name", "notes", "workers", "ray", "search", "trials"),
+    *("confirm", "objective", "quiet", "help", *Parts._fields),
 )
 
 
@@ -43,6 +33,7 @@ class Recipe:
     run: RunSettings = dataclasses.field(default_factory=RunSettings)
     learner: Any = dataclasses.field(default_factory=MaddpgSettings)  # Its settings.
     parts: Parts = dataclasses.field(default_factory=Parts)
+    changes: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)  # The user's.
 
     @classmethod
     def blank(cls, name: str, algorithm: str) -> "Recipe":
@@ -69,13 +60,28 @@ class Recipe:
 
     def read(self, changes: dict[str, Any]) -> dict[str, Any]:
         """Settings of this recipe under their proper names, each value in its proper type."""
-        read = read_settings(changes, all_fields(type(self.learner)))
-        if foreign := [name for name in read if name not in self.fields]:
-            raise SettingsError(
-                f"{self.name} is {self.algorithm.upper()}, which has no setting {foreign[0]}. "
-                f"{suggestion(foreign[0], self.fields)}"
-            )
-        return read
+        for given in changes:
+            if not find_name(given, self.fields) and (name := find_name(given, FIELDS)):
+                raise SettingsError(
+                    f"{self.name} is {self.algorithm.upper()}, which has no setting {name}. "
+                    f"{hint(name, self.fields)}"
+                )
+        return read_settings(changes, self.fields)
+
+    @property
+    def without_effect(self) -> dict[str, str]:
+        """A warning for each setting that the user has changed, and that the rest make idle."""
+        reasons = {} if self.parts.learner else self.kind.idle(self.learner, self.parts)
+        if self.run.target_score is not None:
+            reasons["stop_when_solved"] = "beside target_score"
+        if self.run.keep == "latest":
+            reasons["evaluate_every evaluation_episodes"] = "when keep is latest"
+        return {
+            name: f"{name} has no effect {reason}."
+            for names, reason in reasons.items()
+            for name in names.split()
+            if name in self.changes
+        }
 
     def changed(self, changes: dict[str, Any]) -> "Recipe":
         """A copy with some settings or parts changed. Values may be text, as flags are."""
@@ -89,7 +95,9 @@ class Recipe:
         except ValueError as error:
             raise SettingsError(str(error)) from error
         recipe.kind.check_run(learner, run.envs)
-        return dataclasses.replace(recipe, run=run, learner=learner)
+        before = recipe.settings
+        changed = recipe.changes | {name for name, value in read.items() if value != before[name]}
+        return dataclasses.replace(recipe, run=run, learner=learner, changes=changed)
 
     def _with_parts(self, given: dict[str, Any]) -> "Recipe":
         parts = {name: resolve(part, name) for name, part in given.items() if part is not None}

@@ -9,11 +9,26 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from tennis_agents import setting
-from tennis_lab.errors import SettingsError, suggestion
+from tennis_lab.errors import SettingsError
 from tennis_lab.learners.registry import ALGORITHMS
-from tennis_lab.values import read_value
+from tennis_lab.recipes.spelling import SYNONYMS, find_name, hint, without_repeats
+from tennis_lab.values import MAX_EPISODE_STEPS, read_value
 
 MAX_ENVS = 32
+# Past these, a run would crash or never end. Buffers and networks are held to the free memory.
+LIMITS = {
+    "threads": 1024,
+    "episode_steps": MAX_EPISODE_STEPS,
+    "evaluation_episodes": 1_000_000,
+    "scoring_episodes": 1_000_000,
+    "updates_per_step": 1000,
+    "batch_size": 1_000_000,
+    "n_steps": 10_000,
+    "frames": 1000,
+    "action_repeat": 10_000,
+    "atoms": 10_000,
+    "ensemble": 100,
+}
 # The only settings that a resumed run may change.
 STOPPING = ("stop_when_solved", "target_score", "max_steps", "max_episodes", "max_seconds")
 
@@ -129,14 +144,18 @@ FIELDS = all_fields()
 
 
 def setting_name(given: str, known: Collection[str] = FIELDS) -> str:
-    """The setting that `batch-size` or `batch_size` names."""
-    name = given.replace("-", "_")
-    if name not in known:
-        raise SettingsError(f"Unknown setting {given!r}. {suggestion(name, known)}")
+    """The setting that `batch-size`, `BATCH_SIZE` or a synonym names."""
+    if not (name := find_name(given, known)):
+        raise SettingsError(f"Unknown setting {given!r}. {hint(given, known)}")
     return name
 
 
 def read_settings(given: dict[str, Any], fields: dict[str, Field] = FIELDS) -> dict[str, Any]:
     """Settings under their proper names, each value in its proper type."""
+    without_repeats([name for name in given if name not in fields or name not in SYNONYMS])
     named = {setting_name(name, fields): value for name, value in given.items()}
-    return {name: read_value(name, value, fields[name].type) for name, value in named.items()}
+    read = {name: read_value(name, value, fields[name].type) for name, value in named.items()}
+    for name in read.keys() & LIMITS:
+        if isinstance(read[name], int | float) and read[name] > LIMITS[name]:
+            raise SettingsError(f"{name} must be at most {LIMITS[name]:,}, not {named[name]}.")
+    return read

@@ -18,8 +18,10 @@ COSTS = ("steps_to_solve", "episodes_to_solve", "seconds_to_solve")
 SCORES = ("mean_100", "best_mean_100", "fall")
 
 
-def measured(runs: pd.DataFrame, arm: str, measure: str) -> pd.Series:
-    """One figure for each seed. A run that did not solve costs all that it spent."""
+def measured(
+    runs: pd.DataFrame, arm: str, measure: str, settings: dict[str, Any] | None = None
+) -> pd.Series:
+    """One figure for each seed, of an arm that has these settings."""
     arms, measures = list(runs["arm"].unique()), [*COSTS, *SCORES, *runs.filter(like="evaluation")]
     if arm not in arms:
         raise SettingsError(f"This study has no arm {arm!r}. {suggestion(arm, arms)}")
@@ -28,8 +30,20 @@ def measured(runs: pd.DataFrame, arm: str, measure: str) -> pd.Series:
     own = runs[(runs["arm"] == arm) & (runs["status"] != "not run")]
     if measure == "fall":
         return own["best_mean_100"] - own["mean_100"]
-    spent = measure.removesuffix("_to_solve")
-    return own[measure].fillna(own[spent]).astype(float)
+    if measure not in COSTS:
+        return own[measure].astype(float)
+    unit = measure.removesuffix("_to_solve")
+    # A run that did not solve is never cheaper than any other run, or than its own budget.
+    charged = whole_budget(own, unit, settings or {}).clip(runs[measure].fillna(runs[unit]).max())
+    return own[measure].fillna(charged).astype(float)
+
+
+def whole_budget(runs: pd.DataFrame, unit: str, settings: dict[str, Any]) -> pd.Series:
+    """What each run spent, or if it diverged, what it would have by the end of its budget."""
+    budgets = {x: settings.get(f"max_{x}") for x in ("steps", "episodes", "seconds")}
+    shares = pd.DataFrame({x: runs[x] / most for x, most in budgets.items() if most}, runs.index)
+    used = shares.max(axis=1).where(runs["status"] == "diverged").fillna(1).clip(1e-9, 1)
+    return (runs[unit] / used).astype(float)
 
 
 def mean_interval(values: ArrayLike) -> Estimate:
@@ -53,7 +67,8 @@ def _estimate(value: float, test: Callable[[], Any]) -> Estimate:
     # SciPy warns of samples with no variance, as when every run has used its whole budget.
     with warnings.catch_warnings(action="ignore"):
         low, high = test().confidence_interval()
-    return float(value), float(low), float(high)
+    # Values that are all the same say nothing of how far another might be.
+    return (float(value), float(low), float(high)) if low < high else (value, np.nan, np.nan)
 
 
 def verdict(estimate: Estimate, above: float = -np.inf, below: float = np.inf) -> Verdict:

@@ -1,10 +1,11 @@
 """What a study's folder already holds, and which of it still counts."""
 
 import itertools
-import json
 import logging
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from tennis_lab.envs.registry import EnvSource, env_label
 from tennis_lab.errors import RunFolderError
@@ -13,7 +14,7 @@ from tennis_lab.learners.compiled.equality import changes_to
 from tennis_lab.studies.identity import has_settings
 from tennis_lab.studies.job import RESULT_FILE
 from tennis_lab.studies.plan import Variant
-from tennis_lab.studies.results import NOT_RUN, Study, run_folder
+from tennis_lab.studies.results import CURVE_COLUMNS, NOT_RUN, Study, run_folder
 
 logger = logging.getLogger("tennis_lab")
 
@@ -56,10 +57,7 @@ def prepare(folder: Path) -> dict[str, Any]:
     """Make the folder ready, and return the plan that it already holds."""
     plan: dict[str, Any] = {}
     if (folder / "study.json").exists():
-        stored = Study(folder)  # Refuses one that a later release wrote.
-        plan = stored.plan
-        if not (folder / "runs").exists() and (folder / "curves.csv").exists():
-            _unpack(stored)
+        plan = Study(folder).plan  # Refuses one that a later release wrote.
     elif taken := [
         n for n in ("config.json", "results.csv", "curves.csv") if (folder / n).exists()
     ]:
@@ -70,13 +68,20 @@ def prepare(folder: Path) -> dict[str, Any]:
     return plan
 
 
-def _unpack(stored: Study) -> None:
-    """A study that was shared as its tables alone keeps its results, and only gains more."""
+def unpack_tables(folder: Path) -> None:
+    """A result that only the tables hold, as when runs/ has been emptied, gets its file back."""
+    if not (folder / "study.json").exists():
+        return
+    stored = Study(folder)
+    planned = [(arm["key"], seed) for arm in stored.plan["arms"] for seed in stored.plan["seeds"]]
+    lacking = {run for run in planned if not (run_folder(folder, *run) / RESULT_FILE).exists()}
+    if not lacking or not (folder / "results.csv").exists():
+        return
     finished = stored.runs[stored.runs["status"] != NOT_RUN].drop_duplicates(["key", "seed"])
-    curves = stored.curves.drop(columns="arm").drop_duplicates()
-    for row in json.loads(finished.drop(columns="arm").to_json(orient="records")):
-        key, seed = row.pop("key"), row.pop("seed")
-        own = curves[(curves["key"] == key) & (curves["seed"] == seed)]
-        row["curve"] = own.drop(columns=["key", "seed"]).to_dict("records")
-        run_folder(stored.folder, key, seed).mkdir(parents=True)
-        write_json(run_folder(stored.folder, key, seed) / RESULT_FILE, row)
+    curves = stored.curves if (folder / "curves.csv").exists() else pd.DataFrame(columns=["arm"])
+    curves = curves.reindex(columns=CURVE_COLUMNS).drop_duplicates().set_index(["key", "seed"])
+    for row in finished.drop(columns="arm").to_dict("records"):
+        if (run := (row.pop("key"), row.pop("seed"))) in lacking:
+            row["curve"] = curves[curves.index.isin([run])].to_dict("records")
+            run_folder(folder, *run).mkdir(parents=True, exist_ok=True)
+            write_json(run_folder(folder, *run) / RESULT_FILE, row)

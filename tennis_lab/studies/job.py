@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import time
 import traceback
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -13,14 +14,15 @@ import numpy as np
 import psutil
 
 from tennis_lab.envs.registry import EnvSource
-from tennis_lab.errors import TennisError
+from tennis_lab.errors import EndlessEpisodeError, TennisError
 from tennis_lab.evaluation.scoring import Evaluation, score_policy
 from tennis_lab.files import read_json, write_json
 from tennis_lab.policies.loading import load
 from tennis_lab.provenance.code import reproduced
 from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.training.assembly import RunCode
-from tennis_lab.training.loop import Listener, Loop, Report
+from tennis_lab.training.loop import Listener, Loop
+from tennis_lab.training.resuming import has_lost_its_checkpoint
 from tennis_lab.training.run import Run
 from tennis_lab.training.session import run_plan
 
@@ -47,11 +49,13 @@ class StopIfOrphaned(Listener):
     """Ends a worker's run, resumably, when the study that started it has been killed."""
 
     def __init__(self) -> None:
-        self.parent = psutil.Process(os.getppid())
+        self.parent, self.next_look = psutil.Process(os.getppid()), 0.0
 
-    def on_report(self, loop: Loop, report: Report) -> None:
-        if loop.status == "running" and not self.parent.is_running():
-            loop.status = "interrupted"
+    def on_step(self, loop: Loop) -> None:
+        if time.monotonic() > self.next_look:
+            self.next_look = time.monotonic() + 0.5
+            if not self.parent.is_running():
+                loop.status = "interrupted"
 
 
 def _curve(run: Run) -> list[dict[str, Any]]:
@@ -103,6 +107,9 @@ def run_job(job: Job, folder: Path) -> None:
 def _train_and_score(job: Job, folder: Path) -> None:
     """Train, or go on training, and score the weights on games that did not choose them."""
     resume = (folder / "config.json").exists()
+    if resume and has_lost_its_checkpoint(folder):  # Its seed will repeat what it had done.
+        folder.rename(folder.with_name(f"{folder.name}-replaced-{time.time_ns()}"))
+        resume = False
     run = run_plan(job.env, job.recipe, job.seed, folder, resume, [StopIfOrphaned()])
     if run.summary["status"] == "interrupted":
         return
@@ -112,7 +119,11 @@ def _train_and_score(job: Job, folder: Path) -> None:
     for column, weights in EVALUATED.items():
         policy = load(folder / weights, model=run.networks or None)
         if (step := policy.origin["steps"]) not in by_step:
-            by_step[step] = score_policy(policy, job.env, episodes, job.seed, limit)
+            try:
+                by_step[step] = score_policy(policy, job.env, episodes, job.seed, limit)
+            except EndlessEpisodeError as error:
+                result |= {column: None, "error": str(error)}
+                continue
         scored = by_step[step]
         result[column] = round(scored.mean, 4)
         result |= {f"{column}_{name}": round(x, 4) for name, x in scored.figures.items()}

@@ -14,10 +14,11 @@ from tennis_lab.learners.parts import Parts
 from tennis_lab.recipes.catalogue import RECIPES, RecipeSource, plan_run
 from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.recipes.settings import FIELDS
-from tennis_lab.recipes.toml_files import as_table, known_keys, read_toml
+from tennis_lab.recipes.spelling import leaving_out, overridden, without_repeats
+from tennis_lab.recipes.toml_files import as_table, known_keys, read_toml, with_settings
 from tennis_lab.studies.identity import run_key
 from tennis_lab.training.assembly import RunCode, game_code, learner_code
-from tennis_lab.values import read_seed, shown
+from tennis_lab.values import listed, read_seed, shown
 
 MAX_RUNS = 10_000
 FILE_KEYS = ("name", "notes", "env", "recipe", "recipes", "seeds", "settings", "vary", "arms")
@@ -52,11 +53,14 @@ def read_seeds(given: Seeds) -> list[int]:
     elif isinstance(given, range):
         parts = [given]
     else:
-        text = re.sub(r"\s*(-|\N{EN DASH}|\.\.)\s*", "-", ",".join(map(str, as_list(given))))
+        joined = listed("seeds", ",".join(map(str, as_list(given))))
+        text = re.sub(r"\s*(-|\N{EN DASH}|\.\.)\s*", "-", joined)
         for word in re.findall(r"[^,\s]+", text):
             ends = re.fullmatch(r"(\d+)-(\d+)", word)
             if ends and int(ends[1]) > int(ends[2]):
-                raise SettingsError(f"The seeds {word} run backwards.")
+                raise SettingsError(
+                    f"The seeds {word} run backwards. Commas part seeds, even in 1,500."
+                )
             parts.append(range(read_seed(ends[1]), read_seed(ends[2]) + 1) if ends else [word])
     if (count := sum(map(len, parts))) > MAX_RUNS:
         raise _too_many(count)
@@ -76,7 +80,14 @@ def make_variants(
     """Every recipe, with every named arm's changes, with every combination of `vary`."""
     check_env(env)
     sources = as_list(recipes or [None])
-    grid = {name.replace("-", "_"): as_list(values) for name, values in vary.items()}
+    grid = {name: as_list(values) for name, values in vary.items()}
+    without_repeats(grid, " in vary")
+    for where, fixed in {
+        "every run": settings,
+        **{f"the arm {x!r}": arms[x] for x in arms},
+    }.items():
+        if both := fixed.keys() - leaving_out(fixed, grid).keys():
+            raise SettingsError(f"{min(both)} is varied, and is also set for {where}. Drop one.")
     if empty := [name for name, values in grid.items() if not values]:
         raise SettingsError(f"vary gives no values for {empty[0]}.")
     starts = [
@@ -94,7 +105,7 @@ def make_variants(
         starts, itertools.product(*grid.values())
     ):
         point = dict(zip(grid, values, strict=True))
-        recipe = plan_run(env, source, settings | changes | point)
+        recipe = plan_run(env, source, overridden(settings, changes, point))
         if spec:
             recipe.kind.check_fit(spec, recipe.learner)
         if (kind := (recipe.algorithm, *map(id, recipe.parts))) not in learners:
@@ -106,6 +117,13 @@ def make_variants(
         if made.setdefault(variant.name, variant).key != variant.key:
             raise SettingsError(f"Two different arms are both called {variant.name!r}. Rename one.")
     return list(made.values())
+
+
+def idle_everywhere(recipes: Sequence[Recipe]) -> list[str]:
+    """Warnings about the changed settings that have no effect in any of these recipes."""
+    effective = {name for each in recipes for name in each.changes - each.without_effect.keys()}
+    idle = {name: notice for each in recipes for name, notice in each.without_effect.items()}
+    return [notice for name, notice in idle.items() if name not in effective]
 
 
 def _point_words(recipe: Recipe, point: dict[str, Any]) -> list[str]:
@@ -135,9 +153,8 @@ def read_study_file(path: Path) -> dict[str, Any]:
     if "learner" not in str(table):  # Which may bring settings of its own.
         known_keys(table, [*FILE_KEYS, *FIELDS, *Parts._fields], str(path))
     loose = {name: table.pop(name) for name in list(table) if name not in FILE_KEYS}
-    table["settings"] = with_files_beside(
-        path, as_table(table.get("settings", {}), "settings") | loose
-    )
+    loose["settings"] = table.get("settings", {})
+    table["settings"] = with_files_beside(path, with_settings(loose, str(path)))
     table["vary"] = as_table(table.get("vary", {}), "vary")
     recipes = [*as_list(table.pop("recipe", [])), *as_list(table.get("recipes", []))]
     table["recipes"] = [beside(path, recipe) for recipe in recipes]
@@ -161,7 +178,5 @@ def read_study_file(path: Path) -> dict[str, Any]:
         )
         arm = known_keys(changes, keys, f"the arm {name!r}")
         arm |= {"recipe": beside(path, arm["recipe"])} if "recipe" in arm else {}
-        table["arms"][name] = with_files_beside(
-            path, as_table(arm.pop("settings", {}), "settings") | arm
-        )
+        table["arms"][name] = with_files_beside(path, with_settings(arm, f"the arm {name!r}"))
     return {"name": path.stem} | table

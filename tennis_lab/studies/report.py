@@ -51,7 +51,8 @@ def _study_section(study: Study) -> Section:
         text=study.notes,
         table=study.page_table(),
         aside=(
-            f"Medians over seeds, with 95% intervals. {TO_THE_SOLVE * study.has_goal}"
+            "Medians over seeds, with 95% intervals from five seeds up. "
+            f"{TO_THE_SOLVE * study.has_goal}"
             f"Evaluation is the best weights' score without noise. Game: {study.plan['env']}. "
             f"Backend: {study.backend}."
         ),

@@ -15,10 +15,18 @@ from tennis_lab.errors import RunFolderError, SettingsError, suggestion
 from tennis_lab.files import has_stamp, read_json, replacing
 from tennis_lab.studies import comparison, statistics
 from tennis_lab.studies.job import EVALUATED, SUMMARISED
+from tennis_lab.training.tables import read_csv
 
 MEASURES = ("seconds", "episodes", "steps")
 RUN_COLUMNS = ["arm", "key", "seed", *SUMMARISED, *EVALUATED, "error"]
 CURVE_COLUMNS = ["key", "seed", "steps", "episodes", "seconds", "mean_100"]
+NUMBERS = {
+    "results.csv": [
+        *("seed", *MEASURES, *(f"{each}_to_solve" for each in MEASURES)),
+        *("mean_100", "best_mean_100", "solved_at", "evaluation"),
+    ],
+    "curves.csv": CURVE_COLUMNS[1:],
+}
 MEASURE_NAMES = {"mean_100": "last mean score", "best_mean_100": "best mean score"}
 NOT_RUN, BAND_POINTS = "not run", 100
 MATCHES_FILE = "matches.csv"
@@ -100,7 +108,18 @@ class Study:
 
     def _read(self, name: str) -> pd.DataFrame:
         """A table with each arm's name as the user gave it, not as it is made safe in the file."""
-        table = pd.read_csv(self.folder / name, dtype={"key": str}, encoding="utf-8-sig")
+        table = read_csv(path := self.folder / name, NUMBERS[name], dtype={"key": str})
+        keys = {arm["key"] for arm in self.plan["arms"]}
+        if "key" not in table or (strange := set(table["key"]) - keys):
+            found = f"the key {min(map(str, strange))}" if "key" in table else "no column key"
+            raise RunFolderError(
+                f"{path} has {found}, and so does not fit study.json. A spreadsheet may have taken "
+                "a key for a number. Restore the file, or delete it and run the study again."
+            )
+        if name == "results.csv" and ("status" not in table or table.get("solved") is None):
+            raise RunFolderError(f"{path} lacks the column status or solved.")
+        if name == "results.csv" and not table["solved"].isin([True, False]).all():
+            raise RunFolderError(f"{path} must have True or False in its column solved.")
         arms = pd.DataFrame(
             [(arm["name"], arm["key"]) for arm in self.plan["arms"]], columns=["arm", "key"]
         )
@@ -124,7 +143,9 @@ class Study:
         """What `cross_play` found: each ordered pair of runs, `learnt` "together" or "apart"."""
         if not (path := self.folder / MATCHES_FILE).exists():
             raise RunFolderError(f"{self.folder} has no matches. Run tennis cross-play on it.")
-        table = pd.read_csv(path, dtype={"first": str, "second": str}, encoding="utf-8-sig")
+        table = read_csv(
+            path, ["first_seed", "second_seed", "score"], dtype={"first": str, "second": str}
+        )
         same = (table["first"] == table["second"]) & (table["first_seed"] == table["second_seed"])
         table.insert(4, "learnt", same.map({True: "together", False: "apart"}))
         names = {arm["key"]: arm["name"] for arm in self.plan["arms"]}
@@ -151,23 +172,24 @@ class Study:
                 f"{each}_to_solve": runs[f"{each}_to_solve"].fillna(np.inf) for each in MEASURES
             }
             for name, sample in (samples | {"evaluation": runs["evaluation"].dropna()}).items():
-                estimates[f"{name}_median"] = statistics.bootstrap(sample, statistics.median)
-                estimates[f"{name}_iqm"] = statistics.bootstrap(
-                    sample, statistics.interquartile_mean
-                )
+                estimates[f"{name}_median"] = statistics.median_interval(sample)
+                estimates[f"{name}_iqm"] = statistics.interquartile_interval(sample)
             for name, estimate in estimates.items():
                 row |= dict(zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True))
             rows.append(row)
         return pd.DataFrame(rows)
 
+    def _measured(self, arm: str, measure: str) -> pd.Series:
+        settings = {each["name"]: each["settings"] for each in self.plan["arms"]}
+        return comparison.measured(self.runs, arm, measure, settings.get(arm))
+
     def mean(self, arm: str, measure: str) -> statistics.Estimate:
         """An arm's mean over seeds, and the ends of its 95% interval."""
-        return comparison.mean_interval(comparison.measured(self.runs, arm, measure))
+        return comparison.mean_interval(self._measured(arm, measure))
 
     def difference(self, arm: str, reference: str, measure: str) -> statistics.Estimate:
         """An arm's mean less another's, and the ends of its 95% interval."""
-        samples = (comparison.measured(self.runs, each, measure) for each in (arm, reference))
-        return comparison.difference(*samples)
+        return comparison.difference(*(self._measured(x, measure) for x in (arm, reference)))
 
     def differences(self, reference: str, measure: str = "steps_to_solve") -> pd.DataFrame:
         """Every other arm against one."""
@@ -181,7 +203,10 @@ class Study:
         return study_plots.differences(self.differences(reference, measure), label)
 
     def bands(self, against: str = "steps") -> pd.DataFrame:
-        """Each arm's mean curve with a 95% band. A run that has stopped keeps its last score."""
+        """Each arm's mean and median curve, with the median's 95% band from `low` to `high`.
+
+        A run that has stopped keeps its last score.
+        """
         _check_measure(against)
         frames = []
         for arm, points in self.curves.groupby("arm", sort=False):
@@ -189,9 +214,8 @@ class Study:
             curves = [
                 np.interp(grid, run[against], run["mean_100"]) for _, run in points.groupby("seed")
             ]
-            band = dict(
-                zip(("mean", "low", "high"), statistics.band(np.array(curves)), strict=True)
-            )
+            median, low, high = statistics.band(np.array(curves))
+            band = {"mean": np.mean(curves, axis=0), "median": median, "low": low, "high": high}
             frames.append(pd.DataFrame({"arm": arm, against: grid, **band}))
         return pd.concat(frames) if frames else pd.DataFrame(columns=["arm", against])
 
@@ -242,7 +266,9 @@ class Study:
         )
 
     def _caption(self) -> str:
-        return f"Medians over seeds, with 95% intervals. Backend: {self.backend}."
+        return (
+            f"Medians over seeds, with 95% intervals from five seeds up. Backend: {self.backend}."
+        )
 
     def __repr__(self) -> str:
         return f"{self.table().to_string(index=False)}\n{self._caption()}\nFolder: {self.folder}"

@@ -15,14 +15,24 @@ from tennis_lab.envs.registry import EnvSource, env_label
 from tennis_lab.errors import SettingsError
 from tennis_lab.files import sole_writer, stamp, write_json
 from tennis_lab.recipes.catalogue import RecipeSource
+from tennis_lab.recipes.recipe import Recipe
+from tennis_lab.recipes.spelling import leaving_out, overridden
 from tennis_lab.studies.earlier import (
     inherited_keys,
     prepare,
     say_if_code_changed,
+    unpack_tables,
     without_fingerprints,
 )
 from tennis_lab.studies.job import Job, is_finished, read_result
-from tennis_lab.studies.plan import Seeds, Variant, make_variants, read_seeds, read_study_file
+from tennis_lab.studies.plan import (
+    Seeds,
+    Variant,
+    idle_everywhere,
+    make_variants,
+    read_seeds,
+    read_study_file,
+)
 from tennis_lab.studies.results import Study, run_folder, write_tables
 from tennis_lab.studies.workers import Workers, make_workers
 from tennis_lab.training.assembly import choose_engine
@@ -61,8 +71,8 @@ def study(
     planned = make_variants(
         env,
         recipes or stored.get("recipes"),
-        stored.get("settings", {}) | settings,
-        stored.get("vary", {}) | (vary or {}),
+        overridden(leaving_out(stored.get("settings", {}), vary or {}), settings),
+        overridden(leaving_out(stored.get("vary", {}), settings), vary or {}),
         arms or stored.get("arms", {}),
         len(seed_list),
     )
@@ -99,6 +109,7 @@ def study(
         for each in planned
     }
     with sole_writer(folder):
+        unpack_tables(folder)
         results = {run: read_result(run_folder(folder, *run)) for run in jobs}
         pending = {run: job for run, job in jobs.items() if not is_finished(results[run])}
         pool = (
@@ -117,9 +128,10 @@ def default_folder(name: str) -> Path:
     return Path("runs", re.sub(r"[^\w-]+", "-", name).strip("-")[:60] or "study")
 
 
-def announce(variants: Sequence[Variant]) -> dict[str, str]:
+def announce(variants: Sequence[Variant], recipes: Sequence[Recipe] = ()) -> dict[str, str]:
     """Each variant's engine. What its runs would say about their code is said here, once."""
-    engines, notices = {}, []
+    engines: dict[str, str] = {}
+    notices: list[str | None] = [*idle_everywhere(recipes or [each.recipe for each in variants])]
     for variant in variants:
         if variant.code.out_of_date:  # Workers would import the file, and settings come from here.
             raise SettingsError(variant.code.out_of_date)
@@ -152,13 +164,14 @@ def _run_all(
             future.result()
             where = run_folder(folder, *futures[future])
             results[futures[future]] = result = read_result(where)
-            if result and result["status"] == "crashed":
-                logger.warning(f"{where} crashed: {result['error']}")
+            if result and result.get("error"):
+                fate = "crashed" if result["status"] == "crashed" else "has no evaluation"
+                logger.warning(f"{where} {fate}: {result['error']}")
             if time.monotonic() - written > SECONDS_BETWEEN_WRITES:
                 write_tables(folder, plan, results)
                 written = time.monotonic()
     except KeyboardInterrupt:
-        logger.warning("Interrupted. Run the same study again to go on from here.")
+        logger.warning(f"Interrupted. Run the same study again to go on, in {folder}.")
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
         pool.close()

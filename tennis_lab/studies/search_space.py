@@ -1,12 +1,15 @@
 """Which settings a search may change, and over what values."""
 
+import itertools
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tennis_lab.errors import SettingsError
 from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.recipes.settings import setting_name
+from tennis_lab.recipes.spelling import without_repeats
 from tennis_lab.recipes.toml_files import known_keys
-from tennis_lab.values import shown
+from tennis_lab.values import listed, read_value, shown
 
 
 class Dimension(NamedTuple):
@@ -31,11 +34,11 @@ def _dimension(name: str, given: Any, recipe: Recipe) -> Dimension:
 
     if isinstance(given, str) and ":" in given:
         low, high, *scale = given.split(":")
-        if scale not in ([], ["log"]):
+        if [each.strip().lower() for each in scale] not in ([], ["log"]):
             raise SettingsError(f"Write the range of {name} as LOW:HIGH or LOW:HIGH:log.")
         given = {"low": low, "high": high, "log": bool(scale)}
     if not isinstance(given, dict):
-        choices = given if isinstance(given, list | tuple) else str(given).split(",")
+        choices = given if isinstance(given, list | tuple) else listed(name, str(given)).split(",")
         if not choices:
             raise SettingsError(f"The search gives no values for {name}.")
         return Dimension([shown(typed(choice)) for choice in choices])
@@ -43,7 +46,11 @@ def _dimension(name: str, given: Any, recipe: Recipe) -> Dimension:
     ends = known_keys(given, ("low", "high", "log"), f"the range of {name}")
     if not {"low", "high"} <= ends.keys():
         raise SettingsError(f"The range of {name} needs both low and high.")
-    least, most, log = typed(ends["low"]), typed(ends["high"]), bool(ends.get("log"))
+    least, most, log = (
+        typed(ends["low"]),
+        typed(ends["high"]),
+        read_value("log", ends.get("log", False), bool),
+    )
     if type(least) not in (int, float) or type(most) is not type(least):
         raise SettingsError(f"{name} is not a number, so give it a list of choices, not a range.")
     if least >= most or (log and least <= 0):
@@ -55,5 +62,18 @@ def read_space(given: dict[str, Any], recipe: Recipe) -> dict[str, Dimension]:
     """Each value is a list, a table of low, high and log, or text: "a,b,c" or "LOW:HIGH[:log]"."""
     if not given:
         raise SettingsError("Name a setting to search, such as --search actor_lr=1e-4:1e-2:log")
+    without_repeats(given, " in the search")
     named = {setting_name(name, recipe.fields): each for name, each in given.items()}
     return {name: _dimension(name, each, recipe) for name, each in named.items()}
+
+
+def corners(space: dict[str, Dimension], recipe: Recipe) -> list[Recipe]:
+    """Recipes that between them try every choice and both ends of every range."""
+    values: dict[str, Any] = {
+        name: each.choices or (each.low, each.high) for name, each in space.items()
+    }
+    found = []
+    for point in itertools.islice(itertools.product(*values.values()), 256):
+        with suppress(SettingsError):
+            found.append(recipe.changed(dict(zip(values, point, strict=True))))
+    return found

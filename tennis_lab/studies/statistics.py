@@ -1,38 +1,47 @@
 """Estimates over seeds, with 95% intervals. A run that did not solve has an infinite cost."""
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
 Numbers = NDArray[np.float64]
 Estimate = tuple[float, float, float]  # The value, and its interval's two ends.
-RESAMPLES, TAILS = 2000, [0.025, 0.975]
+# With fewer seeds, no interval covers the true value often enough to be shown.
+LEAST_FOR_MEDIAN, LEAST_FOR_INTERQUARTILE_MEAN = 5, 10
 
 
-def median(values: Numbers) -> Numbers:
-    return np.median(values, axis=-1)
+def band(curves: Numbers) -> tuple[Numbers, Numbers, Numbers]:
+    """The median over the first axis, and two order statistics that enclose the true one.
+
+    That holds for any distribution: 95 times in 100 or more, or with five seeds, 93.75.
+    """
+    middle, ordered = np.median(curves, axis=0), np.sort(curves, axis=0)
+    if len(curves) < LEAST_FOR_MEDIAN:
+        return middle, np.nan * middle, np.nan * middle
+    rank = max(int(stats.binom.ppf(0.025, len(curves), 0.5)) - 1, 0)
+    return middle, ordered[rank], ordered[-1 - rank]
 
 
-def mean(values: Numbers) -> Numbers:
-    return np.mean(values, axis=-1)
-
-
-def interquartile_mean(values: Numbers) -> Numbers:
-    """The mean of the middle half (Agarwal et al. 2021, arXiv 2108.13264)."""
-    cut = values.shape[-1] // 4
-    return np.sort(values, axis=-1)[..., cut : values.shape[-1] - cut].mean(axis=-1)
-
-
-def bootstrap(values: ArrayLike, statistic: Callable[[Numbers], Numbers]) -> Estimate:
-    """A percentile bootstrap. SciPy's interpolates between resamples, which infinities defeat."""
+def median_interval(values: ArrayLike) -> Estimate:
     sample = np.asarray(values, float)
-    if len(sample) < 2:
-        return float(sample[0]) if len(sample) else np.nan, np.nan, np.nan
-    resamples = np.random.default_rng(0).choice(sample, (RESAMPLES, len(sample)))
-    low, high = np.quantile(statistic(resamples), TAILS, method="inverted_cdf")
-    return float(statistic(sample)), float(low), float(high)
+    value, low, high = band(sample) if len(sample) else np.full(3, np.nan)
+    return float(value), float(low), float(high)
+
+
+def interquartile_mean(values: Numbers) -> float:
+    """The mean of the middle half (Agarwal et al. 2021, arXiv 2108.13264)."""
+    return float(stats.trim_mean(values, 0.25))
+
+
+def interquartile_interval(values: ArrayLike) -> Estimate:
+    """As for the median, the middle half is moved down and up by as many ranks as luck might."""
+    sample = np.sort(np.asarray(values, float))
+    count, value = len(sample), interquartile_mean(sample) if len(sample) else np.nan
+    if count < LEAST_FOR_INTERQUARTILE_MEAN:
+        return value, np.nan, np.nan
+    middle, shift = np.arange(count // 4, count - count // 4), int(np.ceil(0.98 * count**0.5))
+    low, high = (sample.take(middle + x, mode="clip").mean() for x in (-shift, shift))
+    return value, float(low), float(high)
 
 
 def share(successes: int, count: int) -> Estimate:
@@ -41,11 +50,3 @@ def share(successes: int, count: int) -> Estimate:
         return np.nan, np.nan, np.nan
     interval = stats.binomtest(successes, count).proportion_ci()
     return successes / count, float(interval.low), float(interval.high)
-
-
-def band(curves: Numbers) -> tuple[Numbers, Numbers, Numbers]:
-    """The mean of (seed, point) curves, and a bootstrap interval at each point."""
-    count = len(curves)
-    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
-    low, high = np.quantile(draws @ curves / count, TAILS, axis=0)
-    return curves.mean(axis=0), low, high

@@ -4,8 +4,11 @@ import dataclasses
 import json
 import math
 import os
+import shlex
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,25 +16,28 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
-from tennis_lab.envs.registry import EnvSource, check_env, default_recipe
+from tennis_lab.envs.registry import EnvSource, check_env, default_recipe, env_label
 from tennis_lab.errors import RunFolderError, SettingsError, TennisError, import_extra
 from tennis_lab.files import replacing, sole_writer
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.registry import ALGORITHMS
 from tennis_lab.recipes.catalogue import RecipeSource, find_recipe
 from tennis_lab.recipes.recipe import Recipe
-from tennis_lab.recipes.toml_files import as_table, read_toml
+from tennis_lab.recipes.spelling import leaving_out, overridden
+from tennis_lab.recipes.toml_files import known_keys, read_toml
 from tennis_lab.studies.job import Job, read_result
 from tennis_lab.studies.plan import MAX_RUNS, beside, make_variants, with_files_beside
 from tennis_lab.studies.results import MEASURES, Study, run_folder, write_csv
 from tennis_lab.studies.runner import announce, default_folder, study
-from tennis_lab.studies.search_space import Dimension, read_space
+from tennis_lab.studies.search_space import Dimension, corners, read_space
 from tennis_lab.studies.workers import Workers, make_workers
 from tennis_lab.training.assembly import RunCode
 from tennis_lab.values import read_value
 
 OBJECTIVES = (*MEASURES, "evaluation")
 FIRST_FRESH_SEED = 1000
+UNLIMITED = 1e9
+IN_PYTHON = "code that has no flag"
 DEFAULTS = {"trials": 30, "seeds": 3, "confirm": 10, "objective": "steps"}
 FILE_KEYS = (*DEFAULTS, "name", "env", "recipe", "settings", "search", *Parts._fields)
 
@@ -44,27 +50,36 @@ class Tuning:
     winner: dict[str, Any]
     recipe_file: Path
     confirmation: Study
+    flags: tuple[str, ...] = ()  # What `tennis train` needs beside the recipe, such as the game.
 
     def __repr__(self) -> str:
         states = self.trials["state"].str.lower().value_counts()
         counts = ", ".join(f"{count} {state}" for state, count in states.items())
+        command = shlex.join(["tennis", "train", *self.flags, "--recipe", str(self.recipe_file)])
+        in_python = f"tennis_lab.train, with your own code and recipe={str(self.recipe_file)!r}"
         return (
             f"Trials: {counts}. Winner: {self.winner}\nOn fresh seeds:\n{self.confirmation!r}\n"
-            f"Train with it: tennis train --recipe {self.recipe_file}"
+            f"Train with it: {in_python if IN_PYTHON in self.flags else command}"
         )
 
 
-def run_cost(result: dict[str, Any], objective: str) -> float:
-    """Lower is better. An unsolved run costs 2 to 3 times what it spent, by how close it came."""
+def run_cost(result: dict[str, Any], objective: str, budget: float | None = None) -> float:
+    """Lower is better. An unsolved run costs more than any solved one, and less the closer it came.
+
+    `budget` is the most that a run may spend in the objective's own unit, where that is limited.
+    """
     if result["status"] in ("crashed", "diverged"):
         return math.inf
     if objective == "evaluation":
-        return -result["evaluation"]
+        return math.inf if result["evaluation"] is None else -result["evaluation"]
     if result["solved"]:
         return result[f"{objective}_to_solve"]
-    if result["solved_at"] is None:
+    if (goal := result["solved_at"]) is None:
         raise SettingsError("This game has no solving score. Use --objective evaluation.")
-    return result[objective] * (3 - max(result["best_mean_100"] or 0, 0) / result["solved_at"])
+    means = [result.get("best_mean_100"), result.get("mean_100"), goal - UNLIMITED]
+    shortfall = max(goal - next(x for x in means if x is not None), 0) / (abs(goal) or 1)
+    factor = 2 + shortfall if shortfall <= 1 else 3 + math.log(shortfall)
+    return factor * max(result[objective], budget or UNLIMITED)
 
 
 @dataclass
@@ -92,7 +107,8 @@ class Objective:
             result = read_result(where)
             if result is None:
                 raise KeyboardInterrupt
-            costs.append(run_cost(result, self.options["objective"]))
+            objective = self.options["objective"]
+            costs.append(run_cost(result, objective, recipe.settings.get(f"max_{objective}")))
             if math.isinf(costs[-1]):
                 trial.set_user_attr("error", result.get("error", "A loss became NaN."))
                 return math.inf
@@ -129,13 +145,19 @@ def tune(
     check_env(env)
     if file and "recipe" in stored:
         recipe = recipe or beside(Path(file), stored["recipe"])
-    limits = as_table(stored.get("settings", {}), "settings")
+    limits = known_keys(stored.get("settings", {}), None, "settings")
     limits |= {name: stored[name] for name in stored.keys() & Parts._fields}
-    limits = with_files_beside(Path(file or ""), limits) | settings
+    limits = overridden(
+        leaving_out(with_files_beside(Path(file or ""), limits), search or {}), settings
+    )
+    ranges = known_keys(stored.get("search", {}), None, "search")
+    ranges = overridden(leaving_out(ranges, settings), search or {})
+    if both := limits.keys() - leaving_out(limits, ranges).keys():
+        raise SettingsError(f"{min(both)} is searched, and is also set for every run. Drop one.")
     (variant,) = make_variants(env, recipe, limits, {}, {}, 1)
-    announce([variant])
     start, parts = variant.recipe, variant.recipe.parts.given
-    space = read_space(as_table(stored.get("search", {}), "search") | (search or {}), start)
+    space = read_space(ranges, start)
+    announce([variant], corners(space, start))
     folder = (
         Path(out) if out else default_folder(str(stored.get("name", Path(file or "tuning").stem)))
     )
@@ -170,7 +192,17 @@ def tune(
             ray=ray,
             progress=progress,
         )
-    return Tuning(record.trials_dataframe(), winner, folder / "recipe.toml", confirmation)
+    flags = _flags(env, start.parts, limits.get("learner"))
+    return Tuning(record.trials_dataframe(), winner, folder / "recipe.toml", confirmation, flags)
+
+
+def _flags(env: EnvSource, parts: Parts, learner: Any) -> tuple[str, ...]:
+    named = learner if isinstance(learner, str) else parts.labels.get("learner", "")
+    unnamed = "<" in named or named.startswith("__main__")
+    if callable(env) or unnamed or parts.given.keys() - {"learner"}:
+        return (IN_PYTHON,)
+    game = ("--env", env_label(env)) * (env_label(env) != "tennis")
+    return game + ("--learner", named) * bool(named)
 
 
 def _options(given: dict[str, Any]) -> dict[str, Any]:
@@ -186,12 +218,24 @@ def _options(given: dict[str, Any]) -> dict[str, Any]:
     return counts | {"objective": given["objective"]}
 
 
+def _check_database(path: Path) -> None:
+    try:
+        with closing(sqlite3.connect(path)) as database:
+            (found,) = database.execute("PRAGMA quick_check(1)").fetchone()
+    except sqlite3.DatabaseError as error:
+        found = str(error)
+    if found != "ok":
+        raise RunFolderError(
+            f"{path} is damaged: {' '.join(found.split())}. Restore it, or choose another --out."
+        )
+
+
 def _open_search(folder: Path, question: str) -> Any:
     optuna = import_extra("optuna", "tune")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    address = import_extra("sqlalchemy", "tune").URL.create(
-        "sqlite", database=str(folder / "search.db")
-    )
+    path = folder / "search.db"
+    _check_database(path)
+    address = import_extra("sqlalchemy", "tune").URL.create("sqlite", database=str(path))
     record = optuna.create_study(
         storage=address.render_as_string(),
         study_name="search",
@@ -199,6 +243,8 @@ def _open_search(folder: Path, question: str) -> Any:
         # One seed is mostly luck, so a trial is judged from its second.
         pruner=optuna.pruners.MedianPruner(n_startup_trials=5, n_warmup_steps=1),
     )
+    if not record.trials and any(folder.glob("runs/trial*")):
+        raise RunFolderError(f"{path} has lost its trials. Restore it, or choose another --out.")
     if record.user_attrs.get("question", question) != question:
         raise RunFolderError(
             f"{folder} holds a search with other settings, code, ranges, seeds or objective. "

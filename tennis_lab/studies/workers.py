@@ -4,11 +4,14 @@ import logging
 import os
 import queue
 import tempfile
+import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
 import loky
+import psutil
 
 from tennis_lab.errors import SettingsError, TennisError, import_extra
 from tennis_lab.files import replacing
@@ -16,7 +19,7 @@ from tennis_lab.provenance.code import Code, packages_of
 from tennis_lab.studies.job import RESULT_FILE, Job, record_crash, run_job
 
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
-IDLE_SECONDS, RAY_RETRIES, MAX_WORKERS = 60, 2, 1024
+IDLE_SECONDS, RAY_RETRIES, MAX_WORKERS, SECONDS_TO_SAVE = 60, 2, 1024, 20
 
 
 class Workers(Protocol):
@@ -66,8 +69,19 @@ class LocalWorkers:
 
     def close(self) -> None:
         self.closed = True
-        for executor in self.executors:
-            executor.shutdown(kill_workers=True)
+        busy = []
+        for slot in set(range(self.count)) - set(self.free.queue):
+            for pid in list(self.executors[slot]._processes):
+                with suppress(psutil.NoSuchProcess):
+                    busy.append(psutil.Process(pid))
+                    busy[-1].terminate()  # A run saves itself before it ends.
+        try:
+            deadline = time.monotonic() + SECONDS_TO_SAVE
+            while busy and self.free.qsize() < self.count and time.monotonic() < deadline:
+                time.sleep(0.05)
+        finally:
+            for executor in self.executors:
+                executor.shutdown(kill_workers=True)
 
 
 def _run_job_elsewhere(job: Job) -> dict[str, bytes]:

@@ -1,14 +1,12 @@
 """The one training loop. Whatever shows, saves or judges a run listens to it."""
 
 import math
-import signal
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from tennis_agents import Array
 from tennis_lab.envs.contract import BatchedEnv
@@ -16,6 +14,7 @@ from tennis_lab.learners.contract import Learner, mean_or_none
 from tennis_lab.recipes.settings import RunSettings
 from tennis_lab.training.process import random_state, set_random_state
 from tennis_lab.training.progress import Progress, Row
+from tennis_lab.training.signals import Signals
 
 SAMPLED_OBSERVATIONS = 256
 
@@ -36,6 +35,9 @@ class Listener:
     def on_report(self, loop: "Loop", report: Report) -> None:
         """Another `log_every` steps have been played, or the last ones."""
 
+    def on_step(self, loop: "Loop") -> None:
+        """A step has been played and learnt from, and the run is going on. Keep this quick."""
+
     def on_finish(self, loop: "Loop") -> None:
         """The run has stopped, and `loop.status` says why."""
 
@@ -51,59 +53,74 @@ class Loop:
         self.progress = Progress(env.spec, env.count)
         self.observations = env.reset()
         self.status = "running"
-        # False once a step or an update has been broken off, when no checkpoint may be taken.
-        self.resumable = True
-        self._episodes: list[Row] = []
+        self.signals = Signals()
+        # False once something has been broken off half done: the learner's state, or the game's.
+        self.resumable = self.game_is_whole = True
+        self.unreported_episodes: list[Row] = []
         self.updates = 0
-        self._metrics: list[dict[str, float]] = []
+        self._metrics: dict[str, list[float]] = {}  # Each one's sum and count.
         self._observed: list[Array] = []
+        self._observed_every = env.count * max(
+            settings.log_every // env.count // SAMPLED_OBSERVATIONS, 1
+        )
         self._spent = [0.0, 0.0]  # Seconds in the game and in updates, since the last report.
 
     def run(self, listeners: Sequence[Listener] = ()) -> None:
+        """Whatever stops the run, listeners hear of its finish. An error is raised after that."""
         try:
-            with self._interrupts_between_steps():
+            with self.signals.held():
                 for listener in listeners:
                     listener.on_start(self)
-                self._play(listeners)
-                self._report(listeners)
-                for listener in listeners:
-                    listener.on_finish(self)
+                try:
+                    self._play(listeners)
+                except BaseException as error:
+                    self.status = "interrupted" if self.signals.caused(error) else "crashed"
+                    if self.status == "crashed":
+                        raise
+                finally:
+                    self._finish(listeners)
         finally:
             for listener in listeners:
                 listener.close()
 
     def _play(self, listeners: Sequence[Listener]) -> None:
-        every = self.settings.log_every
+        on_steps = [each.on_step for each in listeners if hasattr(each, "on_step")]
         self.progress.start_clock()
         self._reported_at = self.progress.seconds
+        while self._goes_on():
+            self.signals.busy_since = time.perf_counter()
+            # Divergence is reported once, by name, and not by every operation that meets it.
+            with np.errstate(over="ignore", invalid="ignore"):
+                if not self._step():
+                    self.status, self.resumable = "diverged", False
+                    return
+            if self.progress.steps % self.settings.log_every < self.env.count:
+                self._report(listeners)
+            for on_step in on_steps if self._goes_on() else ():
+                on_step(self)
+
+    def _finish(self, listeners: Sequence[Listener]) -> None:
+        self.signals.busy_since = math.inf
         try:
-            while self.status == "running":
-                if reason := self._reason_to_stop():
-                    self.status = reason
-                    return
-                self.resumable = False
-                # Divergence is reported once, by name, and not by every operation that meets it.
-                with np.errstate(over="ignore", invalid="ignore"):
-                    healthy = self._step()
-                if not healthy:
-                    self.status = "diverged"
-                    return
-                self.resumable = True
-                if self.progress.steps % every < self.env.count:
-                    self._report(listeners)
-        except KeyboardInterrupt:
-            self.status = "interrupted"
+            self._report(listeners)
+        finally:
+            for listener in listeners:
+                listener.on_finish(self)
 
     def _step(self) -> bool:
         """Play one step everywhere and learn from it. False if the numbers have broken down."""
+        self.game_is_whole = False
         actions = self.learner.act(self.observations)
         if np.isnan(actions).any():
             return False
         began = time.perf_counter()
         step = self.env.step(actions)
         self._spent[0] += time.perf_counter() - began
-        self._episodes += self.progress.record(step)
-        self._observed.append(self.observations)
+
+        self.resumable = False
+        if not self._observed or self.progress.steps % self._observed_every == 0:
+            self._observed.append(self.observations)
+        self.unreported_episodes += self.progress.record(step)
         self.learner.observe(
             self.observations,
             actions,
@@ -119,15 +136,22 @@ class Loop:
         updates = [updates] if isinstance(updates, dict) else updates
         self._spent[1] += time.perf_counter() - began
         self.updates += len(updates)
-        self._metrics += [
-            {k: float(x) for k, x in each.items() if x is not None} for each in updates
-        ]
-        return not updates or all(map(math.isfinite, self._metrics[-1].values()))
+        for name, value in (pair for each in updates for pair in each.items()):
+            if value is not None:
+                total, count = self._metrics.get(name, (0.0, 0))
+                self._metrics[name] = [total + float(value), count + 1]
+        self.resumable = self.game_is_whole = True
+        return all(math.isfinite(total) for total, _ in self._metrics.values())
+
+    def _goes_on(self) -> bool:
+        if self.status == "running":
+            self.status = self._reason_to_stop() or "running"
+        return self.status == "running"
 
     def _reason_to_stop(self) -> str | None:
         settings, progress = self.settings, self.progress
         if settings.target_score is not None:
-            if progress.best_mean is not None and progress.best_mean >= settings.target_score:
+            if progress.has_reached(settings.target_score):
                 return "reached target"
         elif settings.stop_when_solved and progress.solve:
             return "solved"
@@ -138,13 +162,13 @@ class Loop:
         )
         if any(limit is not None and used >= limit for used, limit in budgets):
             return "out of budget"
-        return None
+        return "interrupted" if self.signals.received else None
 
     def _report(self, listeners: Sequence[Listener]) -> None:
         if not self._observed:
             return
-        report = Report(self._episodes, self._updates_row())
-        self._episodes, self._metrics, self._observed = [], [], []
+        report = Report(self.unreported_episodes, self._updates_row())
+        self.unreported_episodes, self._metrics, self._observed = [], {}, []
         for listener in listeners:
             listener.on_report(self, report)
 
@@ -153,8 +177,7 @@ class Loop:
         observations = observations[:: max(len(observations) // SAMPLED_OBSERVATIONS, 1)]
         with np.errstate(over="ignore", invalid="ignore"):
             metrics = self.learner.metrics(observations) if hasattr(self.learner, "metrics") else {}
-            for name in dict.fromkeys(name for each in self._metrics for name in each):
-                metrics[name] = mean_or_none([each[name] for each in self._metrics if name in each])
+        metrics |= {name: mean_or_none(total / n) for name, (total, n) in self._metrics.items()}
         seconds, (playing, learning) = progress.seconds, self._spent
         times = {"env_seconds": playing, "learning_seconds": learning}
         times["other_seconds"] = seconds - self._reported_at - playing - learning
@@ -167,40 +190,25 @@ class Loop:
             | {k: round(x, 4) for k, x in times.items()}
         )
 
-    @contextmanager
-    def _interrupts_between_steps(self) -> Iterator[None]:
-        """Let a first Ctrl-C finish the step, so that the run can be saved. A second is at once."""
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-
-        def interrupt(*_: object) -> None:
-            if self.status == "running":
-                self.status = "interrupted"
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-
-        previous = signal.signal(signal.SIGINT, interrupt)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, previous)
-
     def state_dict(self) -> dict[str, Any]:
         return {
             "learner": self.learner.state_dict(),
             "progress": self.progress.state_dict(),
-            "env": self.env.state_dict(),
+            "env": self.env.state_dict() if self.game_is_whole else None,
             "observations": self.observations.tolist(),
             "updates": self.updates,
             "random": random_state(),
+            "unreported": (self._metrics, [torch.tensor(each) for each in self._observed]),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.learner.load_state_dict(state["learner"])
         self.progress.load_state_dict(state["progress"])
-        # The first release stored neither of these.
+        # The first release stored none of these.
         self.updates = state.get("updates", getattr(self.learner, "updates", 0))
         set_random_state(state.get("random") or random_state())
+        self._metrics, observed = state.get("unreported", ({}, []))
+        self._observed = [each.numpy() for each in observed]
         if state["env"] is None:
             self.progress.abandon_episodes()
             getattr(self.learner, "abandon_episodes", lambda: None)()

@@ -21,7 +21,7 @@ class Progress:
         self.spec = spec
         self.returns, self.lengths = np.zeros((count, len(spec.agents))), np.zeros(count, int)
         self.recent: deque[float] = deque(maxlen=WINDOW)
-        self.steps = self.episodes = self.abandoned = 0
+        self.steps = self.episodes = self.abandoned = self.longest_episode = 0
         self.best_mean: float | None = None
         self.solve: Row | None = None
         self.last_gain: tuple[int, float] | None = None  # (steps, mean score)
@@ -42,6 +42,10 @@ class Progress:
         """The mean of the last 100 scores, or of as many as there are."""
         return round(sum(self.recent) / len(self.recent), 8) if self.recent else None
 
+    def has_reached(self, score: float) -> bool:
+        """Whether the last 100 episodes average this now, whatever they did before."""
+        return len(self.recent) == WINDOW and (self.mean or 0) >= score
+
     @property
     def episodes_started(self) -> int:
         return self.episodes + self.abandoned + int(np.count_nonzero(self.lengths))
@@ -61,6 +65,7 @@ class Progress:
     def _end_episode(self, index: int) -> Row:
         self.episodes += 1
         self.recent.append(self.spec.score(self.returns[index]))
+        self.longest_episode = max(self.longest_episode, int(self.lengths[index]))
         mean = self.mean
         row: Row = {"episode": self.episodes, "steps": int(self.lengths[index])}
         row |= {"score": self.recent[-1], "mean_100": mean, "total_steps": self.steps, "env": index}
@@ -97,6 +102,7 @@ class Progress:
             "lengths": self.lengths.tolist(),
             "recent": list(self.recent),
             "seconds": self.seconds,
+            "longest_episode": self.longest_episode,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -105,3 +111,4 @@ class Progress:
         self.returns[:], self.lengths[:] = state["returns"], state["lengths"]
         self.recent = deque(state["recent"], maxlen=WINDOW)
         self._earlier_seconds = state["seconds"]
+        self.longest_episode = state.get("longest_episode", 0)

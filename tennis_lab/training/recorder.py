@@ -2,23 +2,25 @@
 
 import dataclasses
 import logging
-from collections import deque
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tennis_lab.errors import RunFolderError, WeightsError
-from tennis_lab.files import has_stamp, stamp, write_json
+from tennis_lab.files import stamp, write_json
 from tennis_lab.policies.policy import NetworkPolicy
-from tennis_lab.policies.weights import read_tensors, save_policy, save_tensors
+from tennis_lab.policies.weights import save_policy, save_tensors
 from tennis_lab.training.loop import Listener, Loop, Report
 from tennis_lab.training.progress import Row
+from tennis_lab.training.resuming import identity, load_checkpoint
 from tennis_lab.training.rivalry import returns_are_opposed
+from tennis_lab.training.selection import BestWeights
 from tennis_lab.training.snapshots import policy_of
 from tennis_lab.training.tables import Table, read_table
 
 logger = logging.getLogger("tennis_lab")
-RECENT_SNAPSHOTS = 30
+SUMMARY_SECONDS = 2.0
+LEAST_CHECKPOINT_SECONDS = 0.1  # Between reports, so that a run does more than save itself.
 UNSOLVED = dict.fromkeys(
     ["episodes_to_solve", "steps_to_solve", "seconds_to_solve", "solving_episode"]
 )
@@ -33,31 +35,19 @@ class Recorder(Listener):
         score_of: Callable[[NetworkPolicy], float],
         origin: dict[str, Any],
     ) -> None:
-        self.folder, self.score_of, self.origin = folder, score_of, origin
+        self.folder, self.origin = folder, origin
         self.tables = {name: Table(folder / f"{name}.csv") for name in ("episodes", "updates")}
-        self.best: Row = {"best_evaluation": None, "best_steps": None}
-        self.evaluated_at = 0
+        self.best = BestWeights(folder / "best.pt", score_of)
+        self.evaluated_at = self.reported_at = self.checkpoint_steps = 0
         self.startup_seconds = 0.0
-        self.stalled = self.keeps_latest = False
-        self.recent: deque[NetworkPolicy] = deque(maxlen=RECENT_SNAPSHOTS)
+        self.stalled = self.keeps_latest = self.chose_at_solve = False
 
     def restore(self, loop: Loop) -> None:
-        """Go back to the last checkpoint, or to the very start if there is none."""
-        path = self.folder / "checkpoint.pt"
-        rows = dict.fromkeys(self.tables, 0)
-        if path.exists():
-            state = read_tensors(path)
-            if not has_stamp(state, "checkpoint", path, WeightsError):
-                raise RunFolderError(f"{path} is not a tennis-agents checkpoint.")
-            loop.load_state_dict(state["loop"])
-            rows, self.evaluated_at = state["rows"], state["judged_at"]
-            self.keeps_latest = state.get("keeps_latest", False)
-        # A kill can leave a best.pt newer than the checkpoint. It is as good as its score says.
-        if (self.folder / "best.pt").exists():
-            origin = read_tensors(self.folder / "best.pt")["origin"]
-            self.best = {"best_evaluation": origin["evaluation"], "best_steps": origin["steps"]}
-        for name, table in self.tables.items():
-            table.keep(rows[name])
+        """Go back to the last checkpoint, or to the very start if the run never reached one."""
+        state = load_checkpoint(self.folder, loop, self.origin, self.tables)
+        self.evaluated_at, self.checkpoint_steps = state.get("judged_at", 0), loop.progress.steps
+        self.keeps_latest = state.get("keeps_latest", False)
+        self.chose_at_solve = state.get("chose_at_solve", bool(loop.progress.solve))
 
     def on_start(self, loop: Loop) -> None:
         self.saved_at = loop.progress.seconds
@@ -65,46 +55,75 @@ class Recorder(Listener):
         self._write_summary(loop)
 
     def on_report(self, loop: Loop, report: Report) -> None:
-        self.tables["episodes"].append(report.episodes)
-        self.tables["updates"].append([report.updates])
-        progress, settings = loop.progress, loop.settings
-        snapshot = self._snapshot(loop)
-        if not snapshot.is_finite():
-            loop.status, loop.resumable = "diverged", False
-        if loop.status != "diverged":
-            self.latest = snapshot
-            self.recent.append(snapshot)
-        if loop.status != "running":
-            return
+        self.reported_at = loop.progress.steps
+        self._append(loop, report.episodes, [report.updates])
+        if self._renew_latest(loop):
+            self.best.recent.append(self.latest)
         self._notice_stall(loop)
-        if progress.steps // settings.evaluate_every > self.evaluated_at // settings.evaluate_every:
-            self._consider_latest(loop)
-        if progress.seconds - self.saved_at >= settings.checkpoint_seconds:
+
+    def on_step(self, loop: Loop) -> None:
+        progress, settings, every = loop.progress, loop.settings, loop.settings.evaluate_every
+        at_solve = progress.solve and not self.chose_at_solve
+        if at_solve or progress.steps // every > self.evaluated_at // every:
+            self._choose(loop, look_back=bool(at_solve))
+        least = LEAST_CHECKPOINT_SECONDS * (progress.steps != self.reported_at)
+        if progress.seconds - self.saved_at >= max(settings.checkpoint_seconds, least):
             self._save(loop)
+        elif at_solve or progress.seconds - self.summarised_at >= SUMMARY_SECONDS:
             self._write_summary(loop)
 
     def on_finish(self, loop: Loop) -> None:
-        seconds = loop.progress.seconds
-        self._save(loop)
-        if self.best["best_evaluation"] is None or self.latest.origin["steps"] > self.evaluated_at:
-            self._consider_latest(loop)
-        if loop.progress.solve and loop.status != "interrupted" and not self.keeps_latest:
-            spec = loop.env.spec
-            self._look_back((spec.solved_at or 0) + spec.margin * abs(spec.solved_at or 0))
-        self._write_summary(loop, seconds)
+        seconds, solve = loop.progress.seconds, loop.progress.solve
+        try:
+            self._save(loop)
+            hurried = loop.status == "interrupted" and self.chose_at_solve
+            if loop.status != "crashed":
+                self._choose(loop, look_back=bool(solve) and not hurried)
+        except BaseException as error:
+            if not loop.signals.caused(error):
+                loop.status = "crashed"
+                raise
+        finally:
+            loop.signals.busy_since = math.inf
+            self._write_summary(loop, seconds)
+
+    def _append(self, loop: Loop, episodes: list[Row], updates: list[Row]) -> None:
+        with loop.signals.unbreakable():
+            # No checkpoint may count rows whose writing has failed.
+            resumable, loop.resumable = loop.resumable, False
+            written = self.tables["episodes"].rows
+            self.tables["episodes"].append([x for x in episodes if x["episode"] > written])
+            self.tables["updates"].append(updates)
+            loop.resumable = resumable
 
     def _snapshot(self, loop: Loop) -> NetworkPolicy:
-        origin = self.origin | {"steps": loop.progress.steps}
+        progress = loop.progress
+        origin = self.origin | {"steps": progress.steps}
+        origin["longest_episode"] = progress.longest_episode
         return dataclasses.replace(policy_of(loop.learner, loop.env.spec), origin=origin)
 
-    def _consider_latest(self, loop: Loop) -> None:
-        self.evaluated_at = self.latest.origin["steps"]
+    def _renew_latest(self, loop: Loop) -> bool:
+        """False if the learner has diverged, when `latest` stays the last healthy policy."""
+        if loop.status != "diverged" and self.latest.origin["steps"] != loop.progress.steps:
+            if (snapshot := self._snapshot(loop)).is_finite():
+                self.latest = snapshot
+            else:
+                loop.status, loop.resumable = "diverged", False
+        return loop.status != "diverged"
+
+    def _choose(self, loop: Loop, look_back: bool) -> None:
+        """A run that goes on past its solve chooses there as one that stops does."""
+        self._renew_latest(loop)
+        self._append(loop, loop.unreported_episodes, [])
         self.keeps_latest = self.keeps_latest or self._has_no_best(loop)
-        if not self.keeps_latest:
-            self._consider(self.latest)
-        elif self.best["best_steps"] is not None:  # Chosen before the rivalry showed.
-            (self.folder / "best.pt").unlink(missing_ok=True)
-            self.best = dict.fromkeys(self.best)
+        if self.keeps_latest:
+            self.best.discard()  # It may have been chosen before the rivalry showed.
+        elif self.best.score is None or self.latest.origin["steps"] > self.evaluated_at:
+            self.best.consider(self.latest)
+        self.evaluated_at = self.latest.origin["steps"]
+        if look_back and not self.keeps_latest:
+            self.best.look_back(loop.env.spec)
+        self.chose_at_solve |= look_back
 
     def _has_no_best(self, loop: Loop) -> bool:
         spec, keep = loop.env.spec, loop.settings.keep
@@ -114,26 +133,12 @@ class Recorder(Listener):
             return bool(spec.competitive)
         return returns_are_opposed(read_table(self.tables["episodes"].path))
 
-    def _look_back(self, enough: float) -> None:
-        """Play swings from update to update, so the weights that earned a solve may be earlier."""
-        for snapshot in reversed(self.recent):
-            if self.best["best_evaluation"] >= enough:
-                return
-            if "evaluation" not in snapshot.origin:
-                self._consider(snapshot)
-
-    def _consider(self, policy: NetworkPolicy) -> None:
-        policy.origin["evaluation"] = score = round(self.score_of(policy), 6)
-        if self.best["best_evaluation"] is None or score > self.best["best_evaluation"]:
-            save_policy(policy, self.folder / "best.pt")
-            self.best = {"best_evaluation": score, "best_steps": policy.origin["steps"]}
-
     def _notice_stall(self, loop: Loop) -> None:
         progress = loop.progress
         # With no score to reach, a level one may be the best there is, or a draw between rivals.
         aiming = loop.env.spec.solved_at is not None and not progress.solve
         stalled = aiming and progress.steps_without_gain >= loop.settings.stall_steps
-        if stalled and not self.stalled:
+        if stalled and not self.stalled and loop.status == "running":
             logger.warning(
                 f"This run has stalled: its mean score has not risen past {progress.best_mean:.2f} "
                 f"in {progress.steps_without_gain:,} steps. Look at noise and saturation in "
@@ -142,14 +147,20 @@ class Recorder(Listener):
         self.stalled = stalled
 
     def _save(self, loop: Loop) -> None:
-        save_policy(self.latest, self.folder / "latest.pt")
-        if loop.resumable:
-            for table in self.tables.values():
-                table.sync()
-            rows = {name: table.rows for name, table in self.tables.items()}
-            state = {"loop": loop.state_dict(), "rows": rows, "judged_at": self.evaluated_at}
-            state["keeps_latest"] = self.keeps_latest
-            save_tensors(self.folder / "checkpoint.pt", stamp("checkpoint") | state)
+        self._renew_latest(loop)
+        self._append(loop, loop.unreported_episodes, [])
+        with loop.signals.unbreakable():
+            if loop.resumable:
+                for table in self.tables.values():
+                    table.sync()
+                rows = {name: table.rows for name, table in self.tables.items()}
+                state: Row = {"loop": loop.state_dict(), "rows": rows, "run": identity(self.origin)}
+                state |= {"judged_at": self.evaluated_at, "chose_at_solve": self.chose_at_solve}
+                state["keeps_latest"] = self.keeps_latest
+                save_tensors(self.folder / "checkpoint.pt", stamp("checkpoint") | state)
+                self.checkpoint_steps = loop.progress.steps
+            save_policy(self.latest, self.folder / "latest.pt")
+            self._write_summary(loop)
         self.saved_at = loop.progress.seconds
 
     def _write_summary(self, loop: Loop, seconds: float | None = None) -> None:
@@ -169,8 +180,11 @@ class Recorder(Listener):
             "startup_seconds": round(self.startup_seconds, 3),
             "mean_100": progress.mean,
             "best_mean_100": progress.best_mean,
-            **self.best,
+            "best_evaluation": self.best.score,
+            "best_steps": self.best.steps,
+            "checkpoint_steps": self.checkpoint_steps,
             "kept": "latest" if self.keeps_latest else "best",
             "stalled": self.stalled and not progress.solve,
         }
         write_json(self.folder / "summary.json", summary)
+        self.summarised_at = progress.seconds

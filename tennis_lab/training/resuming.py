@@ -1,19 +1,27 @@
-"""What a resumed run may change, and what the user must name again."""
+"""Resuming: from which checkpoint, what may change, and what the user must name again."""
 
 import dataclasses
 import logging
 import os
+import shlex
 from pathlib import Path
 from typing import Any
 
-from tennis_lab.envs.registry import EnvSource, env_label
-from tennis_lab.errors import RunFolderError
+import numpy as np
+
+from tennis_lab.envs.registry import EnvSource, env_label, is_safe_to_open
+from tennis_lab.errors import RunFolderError, WeightsError
+from tennis_lab.files import has_stamp
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.registry import ALGORITHMS
+from tennis_lab.policies.weights import read_tensors
 from tennis_lab.recipes.catalogue import RecipeSource, plan_run
 from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.recipes.settings import STOPPING
-from tennis_lab.training.run import read_config
+from tennis_lab.recipes.spelling import usual_name
+from tennis_lab.training.loop import Loop
+from tennis_lab.training.run import Run, read_config
+from tennis_lab.training.tables import Table
 from tennis_lab.values import read_seed
 
 logger = logging.getLogger("tennis_lab")
@@ -53,9 +61,19 @@ def plan_to_resume(
     stored = read_config(Path(out))
     if env is None and stored["env"].startswith("factory:"):
         raise RunFolderError(f"{out} was trained on a Python factory. Give that factory as env.")
+    if env is None and not is_safe_to_open(stored["env"]):
+        command = ["tennis", "train", "--out", os.fspath(out), "--resume", "--env", stored["env"]]
+        raise RunFolderError(
+            f"{out} names a game that a stored file may not import or launch. If it is yours, give "
+            f"it again as env: {shlex.join(command)}"
+        )
     env, seed = env or stored["env"], read_seed(stored["seed"] if seed is None else seed)
     parts = {name: part for name, part in changes.items() if name in Parts._fields}
     original = _stored_recipe(stored, parts, Path(out))
+    stopping = {usual_name(name) for name in changes} & set(STOPPING)
+    reached = Run(out).summary["status"] == "reached target"
+    if "stop_when_solved" in stopping or (stopping and reached):  # A new rule replaces the old.
+        original = original.changed({"target_score": None})
     if recipe is None or recipe == stored["recipe"]:
         plan = original.changed({name: x for name, x in changes.items() if name not in parts})
     else:
@@ -85,3 +103,54 @@ def earlier_code(stored: dict[str, Any], origin: dict[str, Any], steps: int) -> 
                 f"{steps:,} steps. It goes on with the new code, and config.json records both."
             )
     return {"earlier_code": earlier} if earlier else {}
+
+
+def identity(origin: dict[str, Any]) -> dict[str, Any]:
+    """What a checkpoint must have in common with the run that resumes from it."""
+    fixed = {k: x for k, x in origin["settings"].items() if k not in (*STOPPING, "engine")}
+    return fixed | {"seed": origin["seed"]}
+
+
+def has_lost_its_checkpoint(folder: Path) -> bool:
+    """A run that was killed before its first checkpoint has none to lose, and starts again."""
+    if (folder / "checkpoint.pt").exists():
+        return False
+    run = Run(folder)
+    if run.summary["status"] == "not started":
+        return len(run.episodes) > 0 or any(folder.glob("*.pt"))
+    unsaved = run.summary["status"] in ("running", "killed") and not run.summary["checkpoint_steps"]
+    return not unsaved or (folder / "latest.pt").exists()
+
+
+def load_checkpoint(
+    folder: Path, loop: Loop, origin: dict[str, Any], tables: dict[str, Table]
+) -> dict[str, Any]:
+    """Put the loop and the tables back to the checkpoint. Nothing is changed until all fits."""
+    path = folder / "checkpoint.pt"
+    if has_lost_its_checkpoint(folder):
+        raise RunFolderError(
+            f"{folder} has no checkpoint.pt, so it cannot be resumed, and is left as it is. Its "
+            "weights can still be scored. To train again, choose another --out."
+        )
+    state: dict[str, Any] = {"rows": dict.fromkeys(tables, 0)}
+    foreign = f"{path} is another run's checkpoint"
+    if path.exists():
+        if not has_stamp(state := read_tensors(path), "checkpoint", path, WeightsError):
+            raise RunFolderError(f"{path} is not a tennis-agents checkpoint.")
+        own = identity(origin)
+        for name, value in state.get("run", {}).items():
+            if own.get(name) != value:
+                raise RunFolderError(f"{foreign}: its {name} is {value}, not {own.get(name)}.")
+        try:
+            loop.load_state_dict(state["loop"])
+        except (KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
+            cause = " ".join(str(error).split())[:200]
+            raise RunFolderError(f"{foreign}, or the networks have changed: {cause}") from error
+    kept = {name: table.first(state["rows"][name]) for name, table in tables.items()}
+    recent = list(loop.progress.recent)
+    scores = [float(row["score"]) for row in kept["episodes"][-len(recent) :]]
+    if not np.allclose(scores, recent, atol=0.006):  # A spreadsheet may have rounded them.
+        raise RunFolderError(f"{foreign}: its last scores are not those in episodes.csv.")
+    for name, table in tables.items():
+        table.rewrite(kept[name])
+    return state

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from tennis_lab.errors import RunFolderError
-from tennis_lab.files import has_stamp, read_json
+from tennis_lab.files import has_stamp, is_being_written, read_json
 from tennis_lab.training.tables import read_table
 
 if TYPE_CHECKING:
@@ -45,6 +45,30 @@ class Run:
         self.summary: dict[str, Any] = (
             read_json(summary) if summary.exists() else {"status": "not started", "solved": False}
         )
+        if not isinstance(self.summary, dict) or not {"status", "solved"} <= self.summary.keys():
+            raise RunFolderError(f"{summary} is not a run's summary.")
+        if self.summary["status"] == "running":
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        """The summary of a run that has not finished may be older than its tables."""
+        summary = self.summary
+        summary.setdefault("checkpoint_steps", summary["steps"])
+        if not is_being_written(self.folder):
+            summary["status"] = "killed"
+        for row in read_table(self.folder / "episodes.csv").tail(1).to_dict("records"):
+            if row["episode"] > summary["episodes"]:
+                summary |= {"episodes": int(row["episode"]), "mean_100": row["mean_100"]}
+                summary["steps"] = max(summary["steps"], int(row["total_steps"]))
+        for row in read_table(self.folder / "updates.csv").tail(1).to_dict("records"):
+            for name, kind in (("steps", int), ("updates", int), ("seconds", float)):
+                summary[name] = max(summary[name], kind(row[name]))
+
+    def _table(self, name: str, expected: bool) -> pd.DataFrame:
+        path = self.folder / f"{name}.csv"
+        if (table := read_table(path)).empty and expected:
+            raise RunFolderError(f"{path} is missing or empty, though the run has written to it.")
+        return table
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -53,13 +77,17 @@ class Run:
     def solved(self) -> bool:
         return self.summary["solved"]
 
+    @property
+    def _has_finished(self) -> bool:
+        return self.summary["status"] not in ("not started", "running", "killed", "crashed")
+
     @cached_property
     def episodes(self) -> pd.DataFrame:
-        return read_table(self.folder / "episodes.csv")
+        return self._table("episodes", self._has_finished and self.summary["episodes"] > 0)
 
     @cached_property
     def updates(self) -> pd.DataFrame:
-        return read_table(self.folder / "updates.csv")
+        return self._table("updates", self._has_finished and self.summary["steps"] > 0)
 
     @property
     def policy(self) -> "NetworkPolicy":
@@ -88,15 +116,15 @@ class Run:
             )
             if summary["status"] == "solved":
                 return text
+        elif summary["status"] == "running":
+            text = f"Training on {where}."
         else:
-            text = (
-                f"{'Did not solve' if summary['solved_at'] is not None else 'Trained on'} {where}."
-            )
-        stalled = ", stalled" if summary["stalled"] else ""
-        return (
-            f"{text} Status: {summary['status']}{stalled}, after {summary['steps']:,} steps, "
-            f"with a mean score of {summary['mean_100'] or 0:.3f}."
-        )
+            verb = "Did not solve" if summary["solved_at"] is not None else "Trained on"
+            text = f"{verb} {where}."
+        stalled, mean = ", stalled" * summary["stalled"], summary["mean_100"]
+        score = "no episode finished" if mean is None else f"a mean score of {mean:.3f}"
+        steps = f"after {summary['steps']:,} steps"
+        return f"{text} Status: {summary['status']}{stalled}, {steps}, with {score}."
 
     def __repr__(self) -> str:
         return f"{self.outcome()}\nFolder: {self.folder}"

@@ -4,6 +4,7 @@ import logging
 import os
 import platform
 import re
+import signal
 import time
 from collections.abc import Sequence
 from importlib import metadata
@@ -39,6 +40,11 @@ RUN_FILES = (
     *("config.json", "summary.json", "episodes.csv", "updates.csv"),
     *("best.pt", "latest.pt", "checkpoint.pt"),
 )
+TO_GO_ON = {
+    "solved": "turn stop_when_solved off, or give a target_score",
+    "reached target": "give a higher target_score, or turn stop_when_solved off",
+    "out of budget": "raise max_steps, max_episodes or max_seconds",
+}
 
 
 def train(
@@ -67,6 +73,8 @@ def train(
         else:
             env, seed = env or "tennis", read_seed(seed or 0)
             plan = plan_run(env, recipe, settings)
+            for notice in plan.without_effect.values():
+                logger.warning(notice)
         display = "live" if live else "bar" if progress else None
         run = run_plan(env, plan, seed, out, resume, listeners, display)
     if run.summary["status"] == "diverged":
@@ -119,12 +127,12 @@ def run_plan(
             return score_policy(policy, env, episodes, choosing_seed, limit).mean
 
         with sole_writer(folder):
+            if not resume:
+                _refuse_to_overwrite(folder)
             recorder = Recorder(folder, score_of, origin)
             if resume:
                 recorder.restore(loop)
                 config |= earlier_code(read_config(folder), origin, loop.progress.steps)
-            else:
-                _refuse_to_overwrite(folder)
             write_json(folder / "config.json", config)
             watchers: list[Listener] = [recorder, *listeners]
             if plan.run.tensorboard:
@@ -134,13 +142,24 @@ def run_plan(
                     LivePlot(folder, plan.kind.panels) if display == "live" else ProgressBar()
                 )
             recorder.startup_seconds = time.perf_counter() - began
-            loop.run(watchers)
+            steps_before = loop.progress.steps
+            try:
+                loop.run(watchers)
+            except Exception as error:
+                error.add_note(f"The run's first {loop.progress.steps:,} steps are in {folder}.")
+                raise
+        if resume and loop.progress.steps == steps_before and loop.status in TO_GO_ON:
+            logger.warning(f"Nothing was left to train. To go on, {TO_GO_ON[loop.status]}.")
         if (
             engine == "torch"
             and loop.resumable
+            and not loop.signals.received
             and (found := disagreement(learner, game.spec, loop.observations))
         ):
             logger.warning(f"The saved policy has come to act unlike the learner: {found}.")
+    if fatal := loop.signals.fatal:
+        logger.warning(f"Stopped by {signal.Signals(fatal).name}. The run is saved in {folder}.")
+        signal.raise_signal(fatal)
     run = Run(folder)
     run.networks = networks_in(recorder.latest)
     return run

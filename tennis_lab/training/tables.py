@@ -1,9 +1,11 @@
-"""A run's CSV files: reading one, and adding rows to it."""
+"""Our CSV files: reading one, and adding rows to a run's."""
 
 import csv
 import io
 import os
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -11,11 +13,42 @@ from tennis_lab.errors import RunFolderError
 from tennis_lab.files import replacing
 from tennis_lab.training.progress import Row
 
+# The columns that each table must have. The first gives the order of its rows.
+COLUMNS = {
+    "episodes": ["episode", "steps", "score", "mean_100", "total_steps"],
+    "updates": ["steps", "updates", "seconds"],
+}
 
-def read_table(path: Path) -> pd.DataFrame:
-    """One of a run's tables. It is empty if the run has not written to it yet."""
-    content = path.read_bytes() if path.exists() else b""
-    return pd.read_csv(io.BytesIO(content)) if content else pd.DataFrame()
+
+def read_csv(path: Path, numbers: Collection[str] = (), **options: Any) -> pd.DataFrame:
+    """One of our tables, also as a spreadsheet saves it again. It must have these `numbers`."""
+    advice = "Restore it, or save it as CSV in UTF-8, with a point for decimals."
+    if not path.is_file():
+        raise RunFolderError(f"{path} is missing.")
+    try:
+        table = pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig", **options)
+    except (ValueError, csv.Error) as error:
+        cause = "it is not UTF-8 text" if isinstance(error, UnicodeError) else error
+        raise RunFolderError(f"{path} cannot be read: {cause}. {advice}") from error
+    table = table.dropna(how="all").reset_index(drop=True)
+    for name in numbers:
+        if name not in table:
+            raise RunFolderError(f"{path} has no column {name}. {advice}")
+        if len(words := table[name][pd.to_numeric(table[name], "coerce").isna()].dropna()):
+            found = f"{words.iloc[0]!r} as a number in {name}"
+            raise RunFolderError(f"{path} has {found}. {advice}")
+    return table
+
+
+def read_table(path: Path, **options: Any) -> pd.DataFrame:
+    """One of a run's tables, in order. It is empty if the run has not written to it yet."""
+    if not path.exists() or not path.stat().st_size:
+        return pd.DataFrame()
+    numbers = COLUMNS[path.stem]
+    table = read_csv(path, numbers, **options)
+    # A kill can cut the last line short, even in the number that gives its place.
+    table = table.dropna(subset=numbers)
+    return table.sort_values(numbers[0], key=pd.to_numeric, kind="stable", ignore_index=True)
 
 
 class Table:
@@ -25,10 +58,12 @@ class Table:
         self.path, self.rows = path, 0
         self.columns: list[str] = []
 
-    def _stored(self) -> list[Row]:
-        if not self.path.exists():
-            return []
-        return list(csv.DictReader(io.StringIO(self.path.read_text("utf-8"))))
+    def first(self, rows: int) -> list[Row]:
+        """As text, so that writing them again changes no digit."""
+        table = read_table(self.path, dtype=str) if rows else pd.DataFrame()
+        if len(table) < rows:
+            raise RunFolderError(f"{self.path} has lost rows: the checkpoint counts {rows}.")
+        return table[:rows].fillna("").to_dict("records")  # type: ignore[return-value]
 
     def _text(self, rows: list[Row], header: bool) -> bytes:
         writer = csv.DictWriter(text := io.StringIO(), self.columns, lineterminator="\n")
@@ -37,21 +72,15 @@ class Table:
         writer.writerows(rows)
         return text.getvalue().encode()
 
-    def _rewrite(self, rows: list[Row]) -> None:
+    def rewrite(self, rows: list[Row]) -> None:
         self.columns = list(dict.fromkeys(name for row in rows for name in row))
         with replacing(self.path) as file:
             file.write(self._text(rows, header=True))
         self.rows = len(rows)
 
-    def keep(self, rows: int) -> None:
-        stored = self._stored() if rows else []
-        if len(stored) < rows:
-            raise RunFolderError(f"{self.path} has lost rows: the checkpoint counts {rows}.")
-        self._rewrite(stored[:rows])
-
     def append(self, rows: list[Row]) -> None:
         if any(row.keys() - self.columns for row in rows):  # As when learning brings new metrics.
-            self._rewrite([*(self._stored() if self.rows else []), *rows])
+            self.rewrite([*self.first(self.rows), *rows])
         elif rows:
             with self.path.open("ab") as file:
                 file.write(self._text(rows, header=False))

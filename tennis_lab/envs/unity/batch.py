@@ -5,9 +5,9 @@ from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from tennis_lab.envs.contract import AgentSpec, BatchedEnv, EnvSpec, Floats, Step, stacked
+from tennis_lab.envs.contract import AgentSpec, EnvSpec, Floats, Step
+from tennis_lab.envs.copies import Copies, seeds_for
 from tennis_lab.envs.registry import GAMES
 from tennis_lab.envs.unity.bridge import Bridge
 from tennis_lab.envs.unity.builds import PathLike
@@ -26,19 +26,19 @@ def _only_brain(academy: Academy) -> Brain:
     return brains[0]
 
 
-class UnityBatch(BatchedEnv):
+class UnityBatch(Copies):
     """Plays as the course's loop does: an explicit reset follows every episode."""
 
     def __init__(self, build: PathLike, count: int, seed: int) -> None:
-        self.count, self.players = count, []
+        self.players = []
         with ExitStack() as resources:
-            for own_seed in np.random.SeedSequence(seed).generate_state(count).tolist():
+            for own_seed in seeds_for(count, seed):
                 self.players.append(Bridge(build, own_seed % 2**31))
                 resources.callback(self.players[-1].close)
             self.brain = _only_brain(self.players[0].academy)
             self.latest = [self._reset(player) for player in self.players]
             self.resources = resources.pop_all()
-        self.fresh = True
+        self.fresh = [True] * count
         size = self.brain.observation_size * self.brain.frames
         agent_count = len(self.latest[0])
         kind: Any = "continuous" if self.brain.continuous_actions else "discrete"
@@ -48,6 +48,7 @@ class UnityBatch(BatchedEnv):
             same_brain = game.player and game.player.academy.brains[0].name == self.brain.name
             if same_brain and game.spec.observation_sizes == self.spec.observation_sizes:
                 self.spec = dataclasses.replace(game.spec, backend=Bridge.backend)
+        super().__init__(self.spec, self.players, seed)
 
     def _observations(self, output: Output) -> Floats:
         return np.array([agent.observation for agent in output.agents[self.brain.name]], np.float32)
@@ -55,30 +56,25 @@ class UnityBatch(BatchedEnv):
     def _reset(self, player: Bridge) -> Floats:
         return self._observations(player.reset(True, {}))
 
-    def reset(self) -> Floats:
-        if not self.fresh:
-            self.latest = [self._reset(player) for player in self.players]
-        self.fresh = False
-        return np.stack(self.latest)
+    def reset_copy(self, index: int, seed: int | None, observations: Floats) -> None:
+        if not self.fresh[index]:
+            self.latest[index] = self._reset(self.players[index])
+        observations[:], self.fresh[index] = self.latest[index], False
 
-    def step(self, actions: ArrayLike) -> Step:
-        steps = [self._step_one(*each) for each in enumerate(self.checked_actions(actions))]
-        return stacked(steps)
-
-    def _step_one(self, index: int, actions: Floats) -> tuple[Any, ...]:
-        player = self.players[index]
+    def step_copy(self, index: int, actions: Floats, step: Step) -> None:
         if not self.brain.continuous_actions:
             actions = actions.argmax(axis=1, keepdims=True).astype(np.float32)
-        output = player.step({self.brain.name: Orders(actions)})
+        output = self.players[index].step({self.brain.name: Orders(actions)})
         agents = output.agents[self.brain.name]
         ended = any(agent.done for agent in agents)
-        terminated = np.array([agent.done and not agent.max_reached for agent in agents])
         # A build never sends an episode's last observation. The one before it is the nearest.
-        last = self.latest[index] if ended else self._observations(output)
-        self.latest[index] = self._reset(player) if ended else last
-        rewards = np.array([agent.reward for agent in agents], np.float32)
-        alive = np.ones(len(agents), bool)
-        return self.latest[index], rewards, terminated, ended & ~terminated, alive, last, ended
+        if not ended:
+            self.latest[index] = self._observations(output)
+        step.last_observations[index] = self.latest[index]
+        step.rewards[index] = [agent.reward for agent in agents]
+        step.terminated[index] = [agent.done and not agent.max_reached for agent in agents]
+        step.truncated[index] = ended & ~step.terminated[index]
+        step.alive[index], step.ended[index] = True, ended
 
     def close(self) -> None:
         self.resources.close()

@@ -1,0 +1,59 @@
+"""Settings that have no effect, given the others. Each key holds names, and its value says why."""
+
+from tennis_lab.learners.parts import Parts
+from tennis_lab.learners.settings import CommonSettings, DqnSettings, MaddpgSettings
+
+Rules = list[tuple[object, str, str]]  # When, which, and why.
+
+
+def _holding(rules: Rules) -> dict[str, str]:
+    return {names: reason for holds, names, reason in rules if holds}
+
+
+def _of_priorities(settings: CommonSettings) -> Rules:
+    importance = "importance_start importance_steps"
+    return [
+        (not settings.importance_weights, importance, "without importance_weights"),
+        (
+            not settings.prioritised,
+            f"priority_exponent priority_floor importance_weights {importance}",
+            "without prioritised",
+        ),
+    ]
+
+
+def idle_in_maddpg(own: MaddpgSettings, parts: Parts) -> dict[str, str]:
+    decay, orthogonal = "noise_scale_steps noise_scale_floor", own.initial_weights == "orthogonal"
+    ou, warmup = "ou_theta ou_draws reset_noise", own.warmup_steps or own.warmup_episodes
+    both_networks = parts.make_actor and parts.make_critic
+    return _holding(
+        [
+            *_of_priorities(own),
+            (not own.target_noise, "target_noise_limit", "while target_noise is 0"),
+            (own.noise != "ou", ou, "unless noise is ou"),
+            (own.noise_start == own.noise_end, "noise_decay_steps", "while the noise is constant"),
+            (own.noise_scale_decay == 1, decay, "while noise_scale_decay is 1"),
+            (not warmup, "warmup_actions", "without a warm-up"),
+            (not orthogonal, "orthogonal_scale", "unless initial_weights is orthogonal"),
+            (not own.centralised_critic, "other_actions ddpg_agents", "with local critics"),
+            (own.one_agent, "share_weights pooled_replay", "with one_agent"),
+            (parts.make_noise, f"noise {ou}", "with make_noise"),
+            (parts.make_critic, "layer_norm late_actions", "with make_critic"),
+            (both_networks, "batch_norm initial_weights", "with make_actor and make_critic"),
+        ]
+    )
+
+
+def idle_in_dqn(own: DqnSettings, parts: Parts) -> dict[str, str]:
+    return _holding(
+        [
+            *_of_priorities(own),
+            (own.target_update == "hard", "soft_update", "unless target_update is soft"),
+            (own.target_update == "soft", "copy_every", "unless target_update is hard"),
+            (not own.noisy, "noisy_sigma", "without noisy"),
+            (own.noisy, "epsilon_start epsilon_end epsilon_decay_steps", "with noisy"),
+            (own.epsilon_start == own.epsilon_end, "epsilon_decay_steps", "while it is constant"),
+            (not own.distributional, "atoms value_min value_max", "without distributional"),
+            (own.lr_end is None, "lr_decay_steps", "without lr_end"),
+        ]
+    )

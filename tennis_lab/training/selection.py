@@ -1,0 +1,53 @@
+"""Choosing a run's best weights, by evaluating some of them."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+
+from tennis_lab.envs.contract import EnvSpec
+from tennis_lab.errors import EndlessEpisodeError
+from tennis_lab.policies.policy import NetworkPolicy
+from tennis_lab.policies.weights import read_tensors, save_policy
+
+logger = logging.getLogger("tennis_lab")
+RECENT_SNAPSHOTS = 30
+
+
+class BestWeights:
+    """Keeps the best of the policies that it has considered, in the file at `path`."""
+
+    def __init__(self, path: Path, score_of: Callable[[NetworkPolicy], float]) -> None:
+        self.path, self.score_of = path, score_of
+        self.recent: deque[NetworkPolicy] = deque(maxlen=RECENT_SNAPSHOTS)
+        # A kill can leave a best.pt newer than the checkpoint. It is as good as its score says.
+        origin = read_tensors(path).get("origin", {}) if path.exists() else {}
+        self.score: float | None = origin.get("evaluation")
+        self.steps: int | None = origin.get("steps")
+        self.met_endless_episode = False
+
+    def consider(self, policy: NetworkPolicy) -> None:
+        if "evaluation" in policy.origin:
+            return
+        try:
+            policy.origin["evaluation"] = score = round(self.score_of(policy), 6)
+        except EndlessEpisodeError as error:
+            if not self.met_endless_episode:
+                logger.warning(f"These weights cannot be scored, so cannot be best.pt. {error}")
+            self.met_endless_episode = True
+            return
+        if self.score is None or score > self.score:
+            save_policy(policy, self.path)
+            self.score, self.steps = score, policy.origin["steps"]
+
+    def look_back(self, spec: EnvSpec) -> None:
+        """Play swings from update to update, so the weights that earned a solve may be earlier."""
+        enough = (spec.solved_at or 0) + spec.margin * abs(spec.solved_at or 0)
+        for snapshot in reversed(self.recent):
+            if self.met_endless_episode or (self.score is not None and self.score >= enough):
+                return
+            self.consider(snapshot)
+
+    def discard(self) -> None:
+        self.path.unlink(missing_ok=True)
+        self.score = self.steps = None
