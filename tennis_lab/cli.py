@@ -48,9 +48,12 @@ def _add_settings(parser: Parser, arguments: Sequence[str]) -> None:
     from tennis_lab.values import takes_several
 
     parser.add("--learner", metavar="MODULE:CLASS", help="your own, also as FILE.py:CLASS")
+    parser.add("--start-from", nargs="+", metavar="WEIGHTS", help="begin with trained weights")
     parser.epilog = "`tennis recipes NAME` lists a recipe's values."
     own = [algorithm_of(learner).settings for learner in _learners_named(arguments)]
     fields = {name: each for name, each in all_fields(*own).items() if name not in ARGUMENTS}
+    if "layers" not in fields and "model" not in fields:
+        _add_forward_pass(parser)
     for title, members in in_groups(fields).items():
         group = parser.add_argument_group(title)
         for name, field in members.items():
@@ -82,11 +85,15 @@ def _add_model(parser: Parser) -> None:
     parser.add("--model", metavar="FILE.py:CLASS", help="the network's class, for a state dict")
 
 
+def _add_forward_pass(parser: Parser) -> None:
+    parser.add("--layers", metavar="SPEC", help="other people's forward pass: fc1,relu,fc2,tanh")
+    _add_model(parser)
+
+
 def _add_weights(parser: Parser) -> None:
     meaning = "our file, a run folder, a shipped name such as tennis; or one for each agent or team"
     parser.add("weights", nargs="+", metavar="WEIGHTS", help=meaning)
-    parser.add("--layers", metavar="SPEC", help="other people's forward pass: fc1,relu,fc2,tanh")
-    _add_model(parser)
+    _add_forward_pass(parser)
     _add_env(parser)
 
 

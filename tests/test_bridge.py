@@ -219,7 +219,7 @@ def test_commands_take_a_build_as_env(make_build, tennis):
     build, settings = make_build(), BRIEF | {"max_steps": 600}
     del settings["envs"]
     assert tennis("train", "--env", build, "--out", "run", *flags(settings))[0] == 0
-    assert tennis("train", "--out", "run", "--resume", "--max-steps", 700)[0] == 0
+    assert tennis("train", "--env", build, "--out", "run", "--resume", "--max-steps", 700)[0] == 0
     run = tennis_lab.open_run("run")
     assert (run.summary["backend"], run.summary["steps"], run.config["settings"]["envs"]) == (
         "unity",

@@ -180,6 +180,7 @@ def test_tables_that_a_spreadsheet_saved_again_read_and_resume(options):
         (lambda path: saved_again(path, "utf-16", sep="\t"), "not UTF-8"),
         (lambda path: saved_again(path, sep=";", decimal=","), "as a number"),
         (lambda path: path.write_text("a,b\n1,2\n"), "has no column"),
+        (lambda path: path.write_text(path.read_text().split("\n")[0]), "empty|lost rows"),
         (Path.unlink, "missing|lost rows"),
     ],
 )

@@ -204,7 +204,7 @@ def test_crashes_are_recorded_do_not_stop_the_rest_and_are_retried(tmp_path):
 
 @pytest.mark.slow
 def test_an_interrupted_study_goes_on_where_it_stopped(tennis):
-    settings = BRIEF | {"max_steps": 200_000, "stop_when_solved": False, "checkpoint_seconds": 0.1}
+    settings = BRIEF | {"max_steps": 60_000, "stop_when_solved": False, "checkpoint_seconds": 0.1}
     command = ["study", "--out", "study", "--workers", "1", "--seeds", "1", *flags(settings)]
     # A test suite that runs in the background would pass on its own deafness to Ctrl-C.
     listen = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
@@ -215,7 +215,7 @@ def test_an_interrupted_study_goes_on_where_it_stopped(tennis):
     assert tennis_lab.open_study("study").runs["status"].tolist() == ["not run"]
     assert tennis("report", "study", "--out", "early.html")[0] == 0
     assert tennis(*command)[0] == 0
-    assert tennis_lab.open_study("study").runs["steps"].tolist() == [200_000]
+    assert tennis_lab.open_study("study").runs["steps"].tolist() == [60_000]
 
 
 @pytest.mark.slow

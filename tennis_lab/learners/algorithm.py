@@ -28,6 +28,8 @@ class Algorithm(NamedTuple):
     takes: tuple[str, ...] = ()  # Which factories.
     base: Callable[[], type] | None = None  # The class whose subclasses it can run.
     panels: Panels | None = None
+    # The settings that suit some starting weights, where the user has not chosen others.
+    settings_to_start: Callable[[Any, Any], dict[str, Any]] = lambda policy, settings: {}
     idle: Callable[[Any, Parts], dict[str, str]] = lambda settings, parts: {}  # See idle.py.
 
 

@@ -21,10 +21,11 @@ class Learner(Protocol):
     """Any class with these members can be given to `train`, `study` and `tune` as `learner`.
 
     Arrays are laid out (environment, agent, feature), and actions lie in [-1, 1] or are one-hot.
-    Three more members are used where a learner has them:
+    Four more members are used where a learner has them:
 
     - `abandon_episodes()` is called when the episodes in progress are dropped, as on resuming.
     - `metrics(observations)` gives further columns for each row of updates.csv.
+    - `start_from(policy)` takes trained weights, as `tennis_lab.load` gives them, before a run.
     - `PANELS` says how to plot the columns. Without it, each has a plot of its own.
     """
 

@@ -16,6 +16,7 @@ from tennis_lab.learners.idle import idle_in_dqn
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.replay_transforms import Mirrored
 from tennis_lab.learners.settings import DqnSettings
+from tennis_lab.learners.warm_start import HeldPolicy, dqn_settings
 from tennis_lab.learners.wrappers import with_preprocessing
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.preprocessing import Preprocessing
@@ -24,8 +25,17 @@ from tennis_lab.policies.preprocessing import Preprocessing
 class DqnLearner(LearnerWrapper):
     """Names a DQN's metrics, and copies its policy."""
 
+    held: HeldPolicy | None = None
+
+    def start_from(self, policy: NetworkPolicy) -> None:
+        copies = [(network, 0, policy.actor(0)) for network in (self.network, self.target)]
+        self.held = HeldPolicy(self.inner, copies)
+
     def learn(self) -> list[Metrics]:
-        return [{"loss": update.critic_losses[0]} for update in self.inner.learn()]
+        updates = self.inner.learn()
+        if self.held:
+            self.held.restore()
+        return [{"loss": update.critic_losses[0]} for update in updates]
 
     def metrics(self, observations: Array) -> Metrics:
         return self.inner.metrics()
@@ -82,6 +92,7 @@ ALGORITHM = Algorithm(
     _twin_obstacles,
     takes=("make_buffer",),
     base=lambda: dqn.DQN,
+    settings_to_start=dqn_settings,
     idle=idle_in_dqn,
     panels={
         "Exploration": {"epsilon": "epsilon", "noise_*": "noise, *"},

@@ -11,6 +11,7 @@ import torch
 import tennis_agents as helper
 from tennis_agents import MADDPG, Agent, Array, Batch, Config, ReplayBuffer, Update
 from tennis_lab.learners import exploration, networks
+from tennis_lab.learners.endings import EndingsReplayed
 from tennis_lab.learners.exploration import DiscreteActions, Extension, PublishedExploration
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.priorities import Prioritised
@@ -67,7 +68,24 @@ class TurnByTurn(Extension):
         return errors
 
 
-class Extensions(DiscreteActions, PublishedExploration, TurnByTurn):
+class ScheduledRates(Extension):
+    """Learning rates that fall as the steps go by."""
+
+    config: MaddpgSettings
+
+    def learn(self) -> list[Update]:
+        config = self.config
+        for agent in self.networks:
+            for optimiser, first, last in (
+                (agent.actor_optimiser, config.actor_lr, config.actor_lr_end),
+                (agent.critic_optimiser, config.critic_lr, config.critic_lr_end),
+            ):
+                for group in optimiser.param_groups if last is not None else ():
+                    group["lr"] = config.rate_at(self.steps, first, last)
+        return super().learn()
+
+
+class Extensions(DiscreteActions, PublishedExploration, TurnByTurn, ScheduledRates):
     """Hands MADDPG the networks, noise and buffer that the settings describe, or the user's own."""
 
     config: MaddpgSettings
@@ -114,6 +132,8 @@ class Extensions(DiscreteActions, PublishedExploration, TurnByTurn):
         buffer = make(settings, 1 if pooled else agents, *sizes)
         if settings.prioritised:
             buffer = Prioritised(buffer, settings)
+        if settings.ending_share:
+            buffer = EndingsReplayed(buffer, settings)
         self.wants_errors = type(buffer).report_errors is not helper.ReplayBuffer.report_errors
         if pooled:
             buffer = Pooled(buffer, agents, split_batch=settings.one_agent)

@@ -33,6 +33,12 @@ def idle_in_maddpg(own: MaddpgSettings, parts: Parts) -> dict[str, str]:
             (own.noise != "ou", ou, "unless noise is ou"),
             (own.noise_start == own.noise_end, "noise_decay_steps", "while the noise is constant"),
             (own.noise_scale_decay == 1, decay, "while noise_scale_decay is 1"),
+            (not own.ending_share, "ending_steps ending_memory", "while ending_share is 0"),
+            (
+                own.actor_lr_end is None and own.critic_lr_end is None,
+                "lr_schedule lr_decay_start lr_decay_steps",
+                "without actor_lr_end or critic_lr_end",
+            ),
             (not warmup, "warmup_actions", "without a warm-up"),
             (not orthogonal, "orthogonal_scale", "unless initial_weights is orthogonal"),
             (not own.centralised_critic, "other_actions ddpg_agents", "with local critics"),

@@ -21,6 +21,7 @@ from tennis_lab.learners.inferring import InferredPolicies
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.roster import roster_of
 from tennis_lab.learners.settings import MaddpgSettings
+from tennis_lab.learners.warm_start import HeldPolicy, maddpg_settings
 from tennis_lab.learners.wrappers import with_preprocessing
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.preprocessing import Preprocessing
@@ -35,6 +36,22 @@ class MaddpgLearner(LearnerWrapper):
         super().__init__(inner)
         self.critic_columns = [f"critic_loss_{name}" for name in names]
         self.actor_columns = [f"actor_loss_{name}" for name in names]
+        self.held: HeldPolicy | None = None
+
+    @property
+    def _members(self) -> list[Any]:
+        return self.members if self.config.ensemble > 1 else [self.inner]
+
+    def start_from(self, policy: NetworkPolicy) -> None:
+        copies = []
+        for number, member in enumerate(self._members):
+            for agent in member.networks:
+                first = agent.members[0]
+                further = policy.ensemble_actors[first] if policy.ensemble_actors else []
+                own = [policy.actor(first), *further]
+                layers = own[number % len(own)]
+                copies += [(each, first, layers) for each in (agent.actor, agent.target_actor)]
+        self.held = HeldPolicy(self.inner, copies)
 
     def learn(self) -> list[Metrics]:
         results = []
@@ -42,6 +59,8 @@ class MaddpgLearner(LearnerWrapper):
             results.append(dict(zip(self.critic_columns, critic_losses, strict=True)))
             if actor_losses is not None:
                 results[-1].update(zip(self.actor_columns, actor_losses, strict=True))
+        if self.held:
+            self.held.restore()
         return results
 
     def metrics(self, observations: Array) -> Metrics:
@@ -58,8 +77,7 @@ class MaddpgLearner(LearnerWrapper):
         }
 
     def policy(self) -> NetworkPolicy:
-        members = self.members if self.config.ensemble > 1 else [self.inner]
-        per_agent = list(zip(*map(actors_of, members), strict=True))
+        per_agent = list(zip(*map(actors_of, self._members), strict=True))
         return NetworkPolicy(
             [own[0] for own in per_agent],
             ensemble_actors=[list(own[1:]) for own in per_agent if own[1:]],
@@ -110,6 +128,7 @@ ALGORITHM = Algorithm(
     _twin_obstacles,
     takes=("make_actor", "make_critic", "make_noise", "make_buffer"),
     base=lambda: helper.MADDPG,
+    settings_to_start=maddpg_settings,
     idle=idle_in_maddpg,
     panels={
         "Exploration": {"noise": "noise (sigma)", "saturation": "share of actions saturated"},

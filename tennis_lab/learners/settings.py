@@ -1,5 +1,6 @@
 """Each learner's settings. By default every plug-in and every improvement is off."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -40,11 +41,14 @@ class PreprocessingSettings:
 
 @dataclass(frozen=True)
 class CommonSettings(PreprocessingSettings, PrioritySettings):
-    """What both MADDPG and DQN can be given."""
+    """Starting from trained weights."""
+
+    hold_steps: int = setting(20_000, "With start_from, steps before the policy may change.")
 
     def check_common(self) -> None:
         require(self, "between 0 and 1", "priority_exponent importance_start")
         require(self, "finite and above 0", "priority_floor")
+        require(self, "finite and at least 0", "hold_steps")
         require(self, "at least 1", "importance_steps frames action_repeat")
 
 
@@ -82,6 +86,31 @@ class ReplaySettings:
     batch_per_agent: bool = setting(False, "Each agent draws its own batch for an update.")
     pooled_replay: bool = setting(False, "One buffer of single-agent transitions serves them all.")
     one_agent: bool = setting(False, "One DDPG agent, with one batch, plays every side.")
+    ending_share: float = setting(0.0, "Share of a batch drawn from just before terminations.")
+    ending_steps: int = setting(24, "Steps before a termination that count as its ending.")
+    ending_memory: int = setting(20_000, "The latest such steps that are kept.")
+
+
+@dataclass(frozen=True)
+class ScheduleSettings:
+    """Learning-rate schedules."""
+
+    actor_lr_end: float | None = setting(None, "The actors' learning rate falls to this.")
+    critic_lr_end: float | None = setting(None, "The critics' learning rate falls to this.")
+    lr_schedule: Literal["linear", "exponential", "cosine"] = setting(
+        "linear", "The shape of that fall."
+    )
+    lr_decay_start: int = setting(0, "The step at which the rates begin to fall.")
+    lr_decay_steps: int = setting(100_000, "Steps over which a learning rate falls.")
+
+    def rate_at(self, steps: int, first: float, last: float | None) -> float:
+        progress = min(max(steps - self.lr_decay_start, 0) / self.lr_decay_steps, 1)
+        if last is None:
+            return first
+        if self.lr_schedule == "exponential":
+            return first * (last / first) ** progress
+        share = progress if self.lr_schedule == "linear" else math.sin(progress * math.pi / 2) ** 2
+        return first + share * (last - first)
 
 
 @dataclass(frozen=True)
@@ -125,6 +154,7 @@ class MaddpgSettings(
     ExplorationSettings,
     RewardSettings,
     ReplaySettings,
+    ScheduleSettings,
     TeamSettings,
     NetworkSettings,
     CommonSettings,
@@ -140,6 +170,9 @@ class MaddpgSettings(
         require(self, "finite and at least 0", "noise_scale noise_scale_floor")
         require(self, "finite and at least 0", "warmup_episodes noise_episodes")
         require(self, "at least 1", "noise_scale_steps ensemble")
+        require(self, "between 0 and 1", "ending_share")
+        require(self, "at least 1", "ending_steps ending_memory lr_decay_steps")
+        require(self, "finite and at least 0", "actor_lr_end critic_lr_end lr_decay_start")
         refuse(self._contradictions())
 
     def _contradictions(self) -> dict[str, bool]:
@@ -174,6 +207,12 @@ class MaddpgSettings(
             "on the observation.": self.late_actions and len(self.critic_hidden) < 2,
             "batch_norm needs a batch_size of at least 2, to measure a variance.": (
                 self.batch_norm != "none" and self.batch_size < 2
+            ),
+            "An exponential schedule never reaches 0, so its last rates must be above that.": (
+                self.lr_schedule == "exponential" and 0 in (self.actor_lr_end, self.critic_lr_end)
+            ),
+            "ending_share and prioritised each choose what is replayed. Use one of them.": (
+                bool(self.ending_share) and self.prioritised
             ),
             "importance_weights correct for priorities, so they need prioritised.": (
                 self.importance_weights and not self.prioritised

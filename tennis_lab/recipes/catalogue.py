@@ -11,7 +11,12 @@ from tennis_lab.envs.registry import EnvSource, default_recipe, is_build
 from tennis_lab.errors import SettingsError, suggestion
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.registry import ALGORITHMS
-from tennis_lab.recipes.recipe import Recipe
+from tennis_lab.learners.warm_start import Start
+from tennis_lab.policies.layers import fold_scales
+from tennis_lab.policies.loading import load
+from tennis_lab.policies.mixing import MixedPolicy
+from tennis_lab.policies.policy import NetworkPolicy
+from tennis_lab.recipes.recipe import STARTING, Recipe
 from tennis_lab.recipes.spelling import find_name
 from tennis_lab.recipes.toml_files import naming, read_toml, with_settings
 
@@ -76,11 +81,28 @@ def _read_recipe(path: Path, usual_base: str, parts: dict[str, Any]) -> Recipe:
 
 def plan_run(env: EnvSource, recipe: RecipeSource | None, changes: dict[str, Any]) -> Recipe:
     """The recipe with the user's changes. A Unity build gets one player unless told otherwise."""
+    start, changes = read_start(env, changes)
     if isinstance(recipe, Recipe):  # Already the caller's own choice in every setting.
-        return recipe.changed(changes)
-    parts = {name: part for name, part in changes.items() if name in Parts._fields}
-    usual = default_recipe(env)
-    start = find_recipe(recipe or usual, usual, parts)
-    if is_build(env):
-        start = start.changed({"envs": 1, "evaluation_episodes": 10})
-    return start.changed({name: value for name, value in changes.items() if name not in parts})
+        plan = recipe.changed(changes)
+    else:
+        parts = {name: part for name, part in changes.items() if name in Parts._fields}
+        usual = default_recipe(env)
+        plan = find_recipe(recipe or usual, usual, parts)
+        if is_build(env):
+            plan = plan.changed({"envs": 1, "evaluation_episodes": 10})
+        plan = plan.changed({name: value for name, value in changes.items() if name not in parts})
+    return plan.starting_from(start, changes) if start else plan
+
+
+def read_start(env: EnvSource, changes: dict[str, Any]) -> tuple[Start | None, dict[str, Any]]:
+    """The weights that `start_from`, `layers` and `model` name, and the other changes."""
+    if (source := changes.get("start_from")) in (None, "none"):
+        return None, {name: value for name, value in changes.items() if name != "start_from"}
+    policy, label = source, "a policy"
+    if not isinstance(policy, NetworkPolicy):
+        policy = load(source, layers=changes.get("layers"), model=changes.get("model"), env=env)
+        label = " ".join(map(os.fspath, source if isinstance(source, list | tuple) else [source]))
+    if isinstance(policy, MixedPolicy):
+        raise SettingsError("The starting weights must all have the same preprocessing.")
+    start = Start(dataclasses.replace(policy, actors=list(map(fold_scales, policy.actors))), label)
+    return start, {name: value for name, value in changes.items() if name not in STARTING}

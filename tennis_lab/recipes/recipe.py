@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,15 +11,17 @@ from tennis_lab.learners.algorithm import Algorithm
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.registry import ALGORITHMS, algorithm_of
 from tennis_lab.learners.settings import MaddpgSettings
+from tennis_lab.learners.warm_start import Start
 from tennis_lab.provenance.references import resolve
 from tennis_lab.recipes.settings import FIELDS, Field, RunSettings, fields_of, read_settings
-from tennis_lab.recipes.spelling import find_name, hint
+from tennis_lab.recipes.spelling import find_name, hint, leaving_out
 
+STARTING = ("start_from", "layers", "model")  # The weights, and what `load` needs to read them.
 # What `train`, `study` and `tune` take for themselves, so that no setting can be called so.
 ARGUMENTS = (
     *("env", "recipe", "recipes", "seed", "seeds", "out", "resume", "progress", "live"),
     *("listeners", "file", "vary", "arms", "name", "notes", "workers", "ray", "search", "trials"),
-    *("confirm", "objective", "quiet", "help", *Parts._fields),
+    *("confirm", "objective", "quiet", "help", *Parts._fields, "start_from"),
 )
 
 
@@ -33,6 +36,7 @@ class Recipe:
     run: RunSettings = dataclasses.field(default_factory=RunSettings)
     learner: Any = dataclasses.field(default_factory=MaddpgSettings)  # Its settings.
     parts: Parts = dataclasses.field(default_factory=Parts)
+    start: Start | None = None
     changes: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)  # The user's.
 
     @classmethod
@@ -74,6 +78,8 @@ class Recipe:
         reasons = {} if self.parts.learner else self.kind.idle(self.learner, self.parts)
         if self.run.target_score is not None:
             reasons["stop_when_solved"] = "beside target_score"
+        if self.start is None:
+            reasons["hold_steps"] = "without start_from"
         if self.run.keep == "latest":
             reasons["evaluate_every evaluation_episodes"] = "when keep is latest"
         return {
@@ -98,6 +104,12 @@ class Recipe:
         before = recipe.settings
         changed = recipe.changes | {name for name, value in read.items() if value != before[name]}
         return dataclasses.replace(recipe, run=run, learner=learner, changes=changed)
+
+    def starting_from(self, start: Start, chosen: Iterable[str]) -> "Recipe":
+        """With settings that suit these weights, except those that the user has `chosen`."""
+        suited = self.kind.settings_to_start(start.policy, self.learner)
+        changed = self.changed(leaving_out(suited, [*chosen, *self.changes]))
+        return dataclasses.replace(changed, start=start, changes=self.changes)
 
     def _with_parts(self, given: dict[str, Any]) -> "Recipe":
         parts = {name: resolve(part, name) for name, part in given.items() if part is not None}

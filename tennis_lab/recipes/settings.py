@@ -25,6 +25,7 @@ LIMITS = {
     "batch_size": 1_000_000,
     "n_steps": 10_000,
     "frames": 1000,
+    "ending_memory": 10**8,
     "action_repeat": 10_000,
     "atoms": 10_000,
     "ensemble": 100,

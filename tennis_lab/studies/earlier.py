@@ -32,7 +32,12 @@ def inherited_keys(
     label, inherited = env_label(env), {}
     for variant, arm in itertools.product(planned, stored):
         recipe = variant.recipe
-        if arm["env"] != label or recipe.parts.given or not has_settings(arm["settings"], recipe):
+        if (
+            arm["env"] != label
+            or recipe.parts.given
+            or recipe.start
+            or not has_settings(arm["settings"], recipe)
+        ):
             continue
         if not any(code.patches for code in variant.code) and not changes_to(recipe.algorithm):
             inherited[variant.key] = arm["key"]

@@ -11,7 +11,9 @@ from tennis_lab.training.assembly import RunCode, game_code, learner_code
 
 def run_key(env: EnvSource, recipe: Recipe, code: RunCode | None = None) -> str:
     code = code or RunCode(learner_code(recipe), game_code(env))
-    return digest(json.dumps([env_label(env), recipe.settings, code.fingerprints], sort_keys=True))
+    start = [recipe.start.digest] if recipe.start else []
+    facts = [env_label(env), recipe.settings, code.fingerprints, *start]
+    return digest(json.dumps(facts, sort_keys=True))
 
 
 def has_settings(stored: dict[str, Any], recipe: Recipe) -> bool:

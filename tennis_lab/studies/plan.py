@@ -12,7 +12,7 @@ from tennis_lab.envs.registry import EnvSource, check_env, is_build, spec_of
 from tennis_lab.errors import SettingsError
 from tennis_lab.learners.parts import Parts
 from tennis_lab.recipes.catalogue import RECIPES, RecipeSource, plan_run
-from tennis_lab.recipes.recipe import Recipe
+from tennis_lab.recipes.recipe import STARTING, Recipe
 from tennis_lab.recipes.settings import FIELDS
 from tennis_lab.recipes.spelling import leaving_out, overridden, without_repeats
 from tennis_lab.recipes.toml_files import as_table, known_keys, read_toml, with_settings
@@ -108,6 +108,8 @@ def make_variants(
         recipe = plan_run(env, source, overridden(settings, changes, point))
         if spec:
             recipe.kind.check_fit(spec, recipe.learner)
+            if recipe.start:
+                recipe.start.policy.check_fits(spec)
         if (kind := (recipe.algorithm, *map(id, recipe.parts))) not in learners:
             learners[kind] = learner_code(recipe)
         code = RunCode(learners[kind], game)
@@ -131,6 +133,8 @@ def _point_words(recipe: Recipe, point: dict[str, Any]) -> list[str]:
         name: recipe.parts.labels.get(name, "none").rpartition(":")[2].rpartition(".")[2]
         for name in point.keys() & Parts._fields
     }
+    if "start_from" in point:
+        parts["start_from"] = recipe.start.label if recipe.start else "none"
     values = parts | recipe.read({name: x for name, x in point.items() if name not in parts})
     return [f"{name}={shown(value)}" for name, value in values.items()]
 
@@ -142,8 +146,10 @@ def beside(path: Path, recipe: Any) -> str:
 
 
 def with_files_beside(path: Path, changes: dict[str, Any]) -> dict[str, Any]:
-    """A FILE.py:CLASS that a file names is relative to that file."""
+    """A FILE.py:CLASS or weights that a file names are relative to that file."""
     named = [name for name in changes.keys() & Parts._fields if ".py:" in str(changes[name])]
+    if isinstance(start := changes.get("start_from"), str) and (path.parent / start).exists():
+        named.append("start_from")
     return changes | {name: str(path.parent / changes[name]) for name in named}
 
 
@@ -151,7 +157,7 @@ def read_study_file(path: Path) -> dict[str, Any]:
     """A TOML file as the arguments of `study`."""
     table = read_toml(path)
     if "learner" not in str(table):  # Which may bring settings of its own.
-        known_keys(table, [*FILE_KEYS, *FIELDS, *Parts._fields], str(path))
+        known_keys(table, [*FILE_KEYS, *FIELDS, *Parts._fields, *STARTING], str(path))
     loose = {name: table.pop(name) for name in list(table) if name not in FILE_KEYS}
     loose["settings"] = table.get("settings", {})
     table["settings"] = with_files_beside(path, with_settings(loose, str(path)))
@@ -174,7 +180,7 @@ def read_study_file(path: Path) -> dict[str, Any]:
         keys = (
             None
             if "learner" in str(table) + str(given)
-            else ["recipe", "settings", *FIELDS, *Parts._fields]
+            else ["recipe", "settings", *FIELDS, *Parts._fields, *STARTING]
         )
         arm = known_keys(changes, keys, f"the arm {name!r}")
         arm |= {"recipe": beside(path, arm["recipe"])} if "recipe" in arm else {}

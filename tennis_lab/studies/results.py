@@ -1,6 +1,7 @@
 """A study's folder: its stored tables, and what they add up to."""
 
 import html
+import itertools
 import os
 from functools import cached_property
 from pathlib import Path
@@ -120,6 +121,9 @@ class Study:
             raise RunFolderError(f"{path} lacks the column status or solved.")
         if name == "results.csv" and not table["solved"].isin([True, False]).all():
             raise RunFolderError(f"{path} must have True or False in its column solved.")
+        planned = set(itertools.product(keys, self.plan["seeds"]))
+        if name == "results.csv" and planned - set(zip(table["key"], table["seed"], strict=True)):
+            raise RunFolderError(f"{path} has lost some of the runs that study.json lists.")
         arms = pd.DataFrame(
             [(arm["name"], arm["key"]) for arm in self.plan["arms"]], columns=["arm", "key"]
         )

@@ -94,6 +94,7 @@ def study(
                 "key": inherited.get(arm.key, arm.key),
                 "recipe": arm.recipe.name,
                 "parts": arm.recipe.parts.labels,
+                "start_from": arm.recipe.start and arm.recipe.start.label,
                 "engine": engines[arm.key],
                 "code": None if arm.key in inherited else arm.code.fingerprints,
                 "settings": arm.recipe.settings,

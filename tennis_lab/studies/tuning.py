@@ -193,6 +193,7 @@ def tune(
             progress=progress,
         )
     flags = _flags(env, start.parts, limits.get("learner"))
+    flags += ("--start-from", start.start.label) if start.start else ()
     return Tuning(record.trials_dataframe(), winner, folder / "recipe.toml", confirmation, flags)
 
 

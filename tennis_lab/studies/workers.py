@@ -102,8 +102,8 @@ class RayWorkers:
         if self.own_connection:
             try:
                 quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
-                # Nodes run the files that this process does, edits included.
-                sent = {"py_modules": packages_of(code), "excludes": ["__pycache__"]}
+                # Nodes run the files that this process does, edits and numba's cache included.
+                sent = {"py_modules": packages_of(code), "excludes": ["*.pyc"]}
                 self.ray.init(address, runtime_env=sent, **quiet)
             except (ConnectionError, ValueError, self.ray.exceptions.RayError) as error:
                 raise TennisError(f"Cannot reach a Ray cluster at {address}: {error}") from error

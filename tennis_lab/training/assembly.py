@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tennis_lab.envs.contract import EnvSpec
 from tennis_lab.envs.registry import EnvSource, modules_of
@@ -79,6 +79,8 @@ def choose_engine(plan: Recipe) -> tuple[str, str | None]:
     handed_in = [
         f"{name} is {label.rpartition(':')[2]}" for name, label in plan.parts.labels.items()
     ]
+    if plan.start and plan.start.make_actor and not plan.parts.make_actor:
+        handed_in.append("the starting weights are no plain perceptron with ReLUs")
     if not (obstacles := "; ".join(handed_in + plan.kind.twin_obstacles(plan.learner))):
         return "compiled", None
     if asked == "compiled":
@@ -91,7 +93,16 @@ def choose_engine(plan: Recipe) -> tuple[str, str | None]:
 def make_learner(plan: Recipe, spec: EnvSpec, seed: int, engine: str | None = None) -> Learner:
     plan.kind.check_fit(spec, plan.learner)
     compiled = (engine or choose_engine(plan)[0]) == "compiled"
+    parts, start = plan.parts, plan.start
+    if start:
+        start.policy.check_fits(spec)
+        parts = parts._replace(make_actor=parts.make_actor or start.make_actor)
     try:
-        return plan.kind.build(spec, plan.learner, seed, plan.parts, compiled)
+        learner: Any = plan.kind.build(spec, plan.learner, seed, parts, compiled)
     except ValueError as error:
         raise SettingsError(str(error)) from error
+    if start:
+        if not hasattr(learner, "start_from"):
+            raise SettingsError(f"{type(learner).__name__} has no method start_from(policy).")
+        learner.start_from(start.policy)
+    return learner

@@ -14,8 +14,9 @@ from tennis_lab.errors import RunFolderError, WeightsError
 from tennis_lab.files import has_stamp
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.registry import ALGORITHMS
+from tennis_lab.learners.warm_start import Start
 from tennis_lab.policies.weights import read_tensors
-from tennis_lab.recipes.catalogue import RecipeSource, plan_run
+from tennis_lab.recipes.catalogue import RecipeSource, plan_run, read_start
 from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.recipes.settings import STOPPING
 from tennis_lab.recipes.spelling import usual_name
@@ -25,6 +26,7 @@ from tennis_lab.training.tables import Table
 from tennis_lab.values import read_seed
 
 logger = logging.getLogger("tennis_lab")
+START_FILE = "start.pt"
 
 
 def _stored_recipe(stored: dict[str, Any], parts: dict[str, Any], out: Path) -> Recipe:
@@ -49,6 +51,16 @@ def _stored_recipe(stored: dict[str, Any], parts: dict[str, Any], out: Path) -> 
     return dataclasses.replace(blank, name=stored["recipe"]).changed(stored["settings"])
 
 
+def _stored_start(
+    stored: dict[str, Any], env: EnvSource, changes: dict[str, Any], out: Path
+) -> tuple[Start | None, dict[str, Any]]:
+    began = stored.get("start_from")
+    start, rest = read_start(env, {"start_from": began and out / START_FILE} | changes)
+    if start and start.digest != (began or {}).get("digest"):
+        raise RunFolderError(f"{out} did not start from {start.label}. Choose another --out.")
+    return (start._replace(label=began["weights"]) if start and began else None), rest
+
+
 def plan_to_resume(
     env: EnvSource | None,
     recipe: RecipeSource | None,
@@ -69,7 +81,8 @@ def plan_to_resume(
         )
     env, seed = env or stored["env"], read_seed(stored["seed"] if seed is None else seed)
     parts = {name: part for name, part in changes.items() if name in Parts._fields}
-    original = _stored_recipe(stored, parts, Path(out))
+    start, changes = _stored_start(stored, env, changes, Path(out))
+    original = dataclasses.replace(_stored_recipe(stored, parts, Path(out)), start=start)
     stopping = {usual_name(name) for name in changes} & set(STOPPING)
     reached = Run(out).summary["status"] == "reached target"
     if "stop_when_solved" in stopping or (stopping and reached):  # A new rule replaces the old.
@@ -78,6 +91,7 @@ def plan_to_resume(
         plan = original.changed({name: x for name, x in changes.items() if name not in parts})
     else:
         plan = plan_run(env, recipe, changes)
+        plan = plan.starting_from(start, changes) if start else plan
     before = original.settings | {"env": stored["env"], "seed": stored["seed"]}
     after = plan.settings | {"env": env_label(env), "seed": seed}
     differences = [
@@ -117,7 +131,7 @@ def has_lost_its_checkpoint(folder: Path) -> bool:
         return False
     run = Run(folder)
     if run.summary["status"] == "not started":
-        return len(run.episodes) > 0 or any(folder.glob("*.pt"))
+        return len(run.episodes) > 0 or any((folder / x).exists() for x in ("best.pt", "latest.pt"))
     unsaved = run.summary["status"] in ("running", "killed") and not run.summary["checkpoint_steps"]
     return not unsaved or (folder / "latest.pt").exists()
 

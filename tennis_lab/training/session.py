@@ -17,6 +17,7 @@ from tennis_lab.errors import DivergedError, RunFolderError
 from tennis_lab.evaluation.scoring import score_policy
 from tennis_lab.files import sole_writer, stamp, write_json
 from tennis_lab.policies.policy import NetworkPolicy
+from tennis_lab.policies.weights import save_policy
 from tennis_lab.recipes.catalogue import RecipeSource, plan_run
 from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.training.assembly import (
@@ -30,15 +31,20 @@ from tennis_lab.training.loop import Listener, Loop
 from tennis_lab.training.monitors import LivePlot, ProgressBar, TensorBoard
 from tennis_lab.training.process import limited_threads, seeded
 from tennis_lab.training.recorder import Recorder
-from tennis_lab.training.resuming import earlier_code, plan_to_resume
+from tennis_lab.training.resuming import START_FILE, earlier_code, plan_to_resume
 from tennis_lab.training.run import Run, read_config
-from tennis_lab.training.snapshots import check_can_be_saved, disagreement, networks_in
+from tennis_lab.training.snapshots import (
+    check_can_be_saved,
+    check_starts_as,
+    disagreement,
+    networks_in,
+)
 from tennis_lab.values import MAX_SEED, read_seed
 
 logger = logging.getLogger("tennis_lab")
 RUN_FILES = (
     *("config.json", "summary.json", "episodes.csv", "updates.csv"),
-    *("best.pt", "latest.pt", "checkpoint.pt"),
+    *("best.pt", "latest.pt", "checkpoint.pt", START_FILE),
 )
 TO_GO_ON = {
     "solved": "turn stop_when_solved off, or give a target_score",
@@ -63,6 +69,8 @@ def train(
 
     So may your own code: `learner` is a subclass of `tennis_agents.MADDPG` or any `Learner`, and
     `make_actor`, `make_critic`, `make_noise` and `make_buffer` are as `MADDPG` takes them.
+
+    `start_from` begins with trained weights: what `load` takes, with any `layers` or `model`.
 
     The defaults are Tennis, its own recipe, seed 0 and a new folder under runs/. With `resume`,
     they are what the run in `out` was started with. `live` plots the run in a notebook.
@@ -110,6 +118,8 @@ def run_plan(
         )
         loop = Loop(game, learner, plan.run)
         check_can_be_saved(learner, game.spec, loop.observations)
+        if plan.start:
+            check_starts_as(plan.start.policy, learner, game.spec, loop.observations)
         for notice in filter(None, (code.out_of_date, code.without_effect, engine_notice)):
             logger.warning(notice)
         folder = _new_folder(game.spec.name, plan.name, seed) if out is None else Path(out)
@@ -117,6 +127,8 @@ def run_plan(
         origin: dict[str, Any] = {"recipe": plan.name, "seed": seed, "backend": game.spec.backend}
         origin |= {"algorithm": plan.algorithm, "parts": plan.parts.labels, "engine": engine}
         origin |= {"code": code.fingerprints, "settings": plan.settings}
+        if plan.start:
+            origin["start_from"] = {"weights": plan.start.label, "digest": plan.start.digest}
         config = stamp("run") | {"env": env_label(env), **origin}
         config |= {"panels": plan.kind.panels, "versions": _versions()}
 
@@ -133,6 +145,8 @@ def run_plan(
             if resume:
                 recorder.restore(loop)
                 config |= earlier_code(read_config(folder), origin, loop.progress.steps)
+            if plan.start and not resume:  # So that resuming does not need the original.
+                save_policy(plan.start.policy, folder / START_FILE)
             write_json(folder / "config.json", config)
             watchers: list[Listener] = [recorder, *listeners]
             if plan.run.tensorboard:

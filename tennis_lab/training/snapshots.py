@@ -84,3 +84,18 @@ def check_can_be_saved(learner: Learner, spec: EnvSpec, observations: Array) -> 
             f"The learner's state_dict holds {named[1] if named else 'something'}, which a "
             "checkpoint cannot. Use tensors, arrays, numbers, text, lists, tuples and dicts."
         ) from error
+
+
+def check_starts_as(
+    start: NetworkPolicy, learner: Learner, spec: EnvSpec, observations: Array
+) -> None:
+    """Refuse settings under which the starting weights would be another policy."""
+    given, made = (
+        replace(each, ensemble_actors=[])(observations)
+        for each in (start, policy_of(learner, spec))
+    )
+    if np.mean(np.abs(given - made) > 1e-2) > 0.1:
+        raise SettingsError(
+            "With these settings, the learner would not act as the starting weights do. Leave the "
+            "actors' layers, their sharing and the preprocessing to the weights."
+        )

@@ -25,13 +25,14 @@ def read_csv(path: Path, numbers: Collection[str] = (), **options: Any) -> pd.Da
     advice = "Restore it, or save it as CSV in UTF-8, with a point for decimals."
     if not path.is_file():
         raise RunFolderError(f"{path} is missing.")
+    options |= {"sep": None, "engine": "python", "skipinitialspace": True}
     try:
-        table = pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig", **options)
+        table = pd.read_csv(path, encoding="utf-8-sig", **options)
     except (ValueError, csv.Error) as error:
         cause = "it is not UTF-8 text" if isinstance(error, UnicodeError) else error
         raise RunFolderError(f"{path} cannot be read: {cause}. {advice}") from error
     table = table.dropna(how="all").reset_index(drop=True)
-    for name in numbers:
+    for name in [*numbers, *table.filter(regex="^score_")]:
         if name not in table:
             raise RunFolderError(f"{path} has no column {name}. {advice}")
         if len(words := table[name][pd.to_numeric(table[name], "coerce").isna()].dropna()):
@@ -46,8 +47,10 @@ def read_table(path: Path, **options: Any) -> pd.DataFrame:
         return pd.DataFrame()
     numbers = COLUMNS[path.stem]
     table = read_csv(path, numbers, **options)
-    # A kill can cut the last line short, even in the number that gives its place.
-    table = table.dropna(subset=numbers)
+    gaps = table[numbers].isna().any(axis=1)
+    if gaps[:-1].any():  # A kill can cut the last line short, and no other.
+        raise RunFolderError(f"{path} has an empty cell in line {gaps.argmax() + 2}. Restore it.")
+    table = table[~gaps]
     return table.sort_values(numbers[0], key=pd.to_numeric, kind="stable", ignore_index=True)
 
 
