@@ -263,7 +263,12 @@ class Agent(nn.Module):
     """
 
     def __init__(
-        self, members: list[int], actor: nn.Module, critics: Sequence[nn.Module], config: Config
+        self,
+        members: list[int],
+        actor: nn.Module,
+        critics: Sequence[nn.Module],
+        config: Config,
+        optimiser: type[Adam] = Adam,
     ) -> None:
         super().__init__()
         self.members = members
@@ -271,8 +276,8 @@ class Agent(nn.Module):
         self.target_actor = copy.deepcopy(self.actor).requires_grad_(False)
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
         self.to(config.device)
-        self.actor_optimiser = Adam(actor.parameters(), config.actor_lr, fused=True)
-        self.critic_optimiser = Adam(self.critics.parameters(), config.critic_lr, fused=True)
+        self.actor_optimiser = optimiser(actor.parameters(), config.actor_lr, fused=True)
+        self.critic_optimiser = optimiser(self.critics.parameters(), config.critic_lr, fused=True)
 
     def rows(self, per_agent: Sequence[Tensor]) -> Tensor:
         """This agent's entry. With shared weights, each member's samples in turn."""
@@ -348,6 +353,8 @@ class MADDPG:
     have critics that see only their own agent, which is DDPG.
     """
 
+    optimiser_class: type[Adam] | None = None  # A subclass may name another, such as AdamW.
+
     def __init__(
         self,
         observation_sizes: Sequence[int],
@@ -374,7 +381,7 @@ class MADDPG:
             inputs = sum(observation_sizes[i] for i in seen), sum(action_sizes[i] for i in seen)
             count = 2 if config.twin_critics else 1
             critics = [make_critic(*inputs, config.critic_hidden) for _ in range(count)]
-            return Agent(members, actor, critics, config)
+            return Agent(members, actor, critics, config, self.optimiser_class or Adam)
 
         with torch.random.fork_rng(devices=[]):  # The caller's random state is left as it was.
             torch.default_generator.manual_seed(seed)

@@ -1,6 +1,7 @@
 """The `tennis` command. Heavy imports wait until a command needs them, so help is instant."""
 
 import argparse
+import gc
 import io
 import itertools
 import sys
@@ -339,3 +340,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("tennis: interrupted", file=sys.stderr)
         return INTERRUPTED
+
+
+def run() -> NoReturn:
+    """The program itself. Its libraries make a million objects that live as long as it does, and
+    looking them over for garbage would take seconds, at the start and again at the exit."""
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)

@@ -167,3 +167,4 @@ class Game(NamedTuple):
     player: Any = None  # The class that stands in for its Unity build.
     parallel_env: str | None = None
     gymnasium_id: str | None = None
+    rollouts: str | None = None  # Scores perceptrons in compiled code.

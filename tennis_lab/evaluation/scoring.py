@@ -3,10 +3,10 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
+from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from tennis_lab.envs.contract import BatchedEnv, Floats, Step
@@ -16,6 +16,9 @@ from tennis_lab.policies.loading import PolicySource, env_for, playable
 from tennis_lab.policies.modules import Model
 from tennis_lab.policies.policy import NetworkPolicy, Policy
 from tennis_lab.values import MAX_EPISODE_STEPS, read_seed, read_value
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # Consecutive episodes on a court, so that a ball still flying at the time limit counts.
 EPISODES_PER_ENV = 10
@@ -30,7 +33,7 @@ class Evaluation:
     Any further columns are the game's own figures.
     """
 
-    episodes: pd.DataFrame
+    episodes: "pd.DataFrame"
     env: str
     backend: str
     solved_at: float | None = None
@@ -121,6 +124,12 @@ def play(
         observations, beginning = step.observations, step.ended
 
 
+def episodes_owed(source: EnvSource, episodes: int) -> NDArray[np.int64]:
+    """Each environment plays a number of episodes fixed in advance, so long ones count in full."""
+    count = 1 if is_build(source) else min(max(episodes // EPISODES_PER_ENV, 1), MAX_ENVS)
+    return np.full(count, episodes // count) + (np.arange(count) < episodes % count)
+
+
 def score_policy(
     policy: Policy,
     source: EnvSource,
@@ -129,10 +138,10 @@ def score_policy(
     episode_steps: int | None = None,
     epsilon: float = 0.0,
 ) -> Evaluation:
-    """Each environment plays a number of episodes fixed in advance, so long ones count in full."""
-    count = 1 if is_build(source) else min(max(episodes // EPISODES_PER_ENV, 1), MAX_ENVS)
-    owed = np.full(count, episodes // count) + (np.arange(count) < episodes % count)
-    rows = []
+    import pandas as pd  # Slow to import, and a default run has no use for it.
+
+    owed, rows = episodes_owed(source, episodes), []
+    count = len(owed)
     with make_env(source, count, seed, episode_steps) as env, threadpool_limits(1):
         spec = env.spec
         returns, lengths = np.zeros((count, len(spec.agents))), np.zeros(count, int)

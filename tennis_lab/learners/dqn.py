@@ -41,6 +41,7 @@ class DQN:
     # In place of the helper's ReplayBuffer and Normaliser.
     storage: Callable[..., ReplayBuffer] | None = None
     scaling: type[Normaliser] | None = None
+    optimiser_class: type[torch.optim.Adam] | None = None
 
     def __init__(
         self,
@@ -59,7 +60,9 @@ class DQN:
             self.network = q_networks.QNetwork(observation_size, action_size, config)
         self.network.to(config.device)
         self.target = copy.deepcopy(self.network).requires_grad_(False)
-        self.optimiser = torch.optim.Adam(self.network.parameters(), config.lr, fused=True)
+        self.optimiser = (self.optimiser_class or torch.optim.Adam)(
+            self.network.parameters(), config.lr, fused=True
+        )
         ends = config.reward_scale * np.array([config.value_min or 0, config.value_max or 0])
         self.support = np.linspace(ends[0], ends[1], self.network.atoms, dtype=np.float32)
 

@@ -1,10 +1,11 @@
 """Listeners that show a run as it goes: a progress bar, TensorBoard and a notebook's live plot."""
 
+import math
+import sys
 import time
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 from tqdm import tqdm
@@ -14,6 +15,8 @@ from tennis_lab.training.loop import Listener, Loop, Report
 from tennis_lab.training.progress import Row
 from tennis_lab.training.tables import read_table
 
+LOGGED_SECONDS = 60
+
 
 class ProgressBar(Listener):
     """Steps against the budget, with the mean score."""
@@ -21,12 +24,15 @@ class ProgressBar(Listener):
     bar: tqdm | None = None
 
     def on_start(self, loop: Loop) -> None:
+        redraws = sys.stderr.isatty() or "ipykernel" in sys.modules
         self.bar = tqdm(
             total=loop.settings.max_steps,
             initial=loop.progress.steps,
             unit=" steps",
             unit_scale=True,
-            mininterval=0.5,
+            # A log file keeps every redrawing, so it gets few.
+            mininterval=0.5 if redraws else LOGGED_SECONDS,
+            maxinterval=math.inf,
             dynamic_ncols=True,
         )
 
@@ -97,6 +103,8 @@ class LivePlot(Listener):
         self._draw(loop)
 
     def _draw(self, loop: Loop) -> None:
+        import pandas as pd
+
         from tennis_lab.display.run_plots import overview
 
         began, solve = time.perf_counter(), loop.progress.solve or {}

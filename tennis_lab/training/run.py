@@ -5,13 +5,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
 from tennis_lab.errors import RunFolderError
 from tennis_lab.files import has_stamp, is_being_written, read_json
 from tennis_lab.training.tables import read_table
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from tennis_lab.display.style import Picture
     from tennis_lab.policies.policy import NetworkPolicy
 
@@ -64,7 +64,7 @@ class Run:
             for name, kind in (("steps", int), ("updates", int), ("seconds", float)):
                 summary[name] = max(summary[name], kind(row[name]))
 
-    def _table(self, name: str, expected: bool) -> pd.DataFrame:
+    def _table(self, name: str, expected: bool) -> "pd.DataFrame":
         path = self.folder / f"{name}.csv"
         if (table := read_table(path)).empty and expected:
             raise RunFolderError(f"{path} is missing or empty, though the run has written to it.")
@@ -82,11 +82,11 @@ class Run:
         return self.summary["status"] not in ("not started", "running", "killed", "crashed")
 
     @cached_property
-    def episodes(self) -> pd.DataFrame:
+    def episodes(self) -> "pd.DataFrame":
         return self._table("episodes", self._has_finished and self.summary["episodes"] > 0)
 
     @cached_property
-    def updates(self) -> pd.DataFrame:
+    def updates(self) -> "pd.DataFrame":
         return self._table("updates", self._has_finished and self.summary["steps"] > 0)
 
     @property

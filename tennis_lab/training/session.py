@@ -7,6 +7,7 @@ import re
 import signal
 import time
 from collections.abc import Sequence
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,7 @@ from typing import Any
 from tennis_lab.compiling import compile_notice
 from tennis_lab.envs.registry import EnvSource, env_label, make_env
 from tennis_lab.errors import DivergedError, RunFolderError
-from tennis_lab.evaluation.scoring import score_policy
 from tennis_lab.files import sole_writer, stamp, write_json
-from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.weights import save_policy
 from tennis_lab.recipes.catalogue import RecipeSource, plan_run
 from tennis_lab.recipes.recipe import Recipe
@@ -33,13 +32,14 @@ from tennis_lab.training.process import limited_threads, seeded
 from tennis_lab.training.recorder import Recorder
 from tennis_lab.training.resuming import START_FILE, earlier_code, plan_to_resume
 from tennis_lab.training.run import Run, read_config
+from tennis_lab.training.selection import choosing_score
 from tennis_lab.training.snapshots import (
     check_can_be_saved,
     check_starts_as,
     disagreement,
     networks_in,
 )
-from tennis_lab.values import MAX_SEED, read_seed
+from tennis_lab.values import read_seed
 
 logger = logging.getLogger("tennis_lab")
 RUN_FILES = (
@@ -132,12 +132,7 @@ def run_plan(
         config = stamp("run") | {"env": env_label(env), **origin}
         config |= {"panels": plan.kind.panels, "versions": _versions()}
 
-        def score_of(policy: NetworkPolicy) -> float:
-            # No user's seed reaches this high, so the games that choose weights never score them.
-            choosing_seed = MAX_SEED + 1 + seed
-            episodes, limit = plan.run.evaluation_episodes, plan.run.episode_steps
-            return score_policy(policy, env, episodes, choosing_seed, limit).mean
-
+        score_of = partial(choosing_score, env, plan.run, seed)
         with sole_writer(folder):
             if not resume:
                 _refuse_to_overwrite(folder)

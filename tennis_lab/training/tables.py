@@ -5,13 +5,14 @@ import io
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from tennis_lab.errors import RunFolderError
 from tennis_lab.files import replacing
 from tennis_lab.training.progress import Row
+
+if TYPE_CHECKING:
+    import pandas as pd  # Slow to import, and a run only writes its tables.
 
 # The columns that each table must have. The first gives the order of its rows.
 COLUMNS = {
@@ -20,8 +21,10 @@ COLUMNS = {
 }
 
 
-def read_csv(path: Path, numbers: Collection[str] = (), **options: Any) -> pd.DataFrame:
+def read_csv(path: Path, numbers: Collection[str] = (), **options: Any) -> "pd.DataFrame":
     """One of our tables, also as a spreadsheet saves it again. It must have these `numbers`."""
+    import pandas as pd
+
     advice = "Restore it, or save it as CSV in UTF-8, with a point for decimals."
     if not path.is_file():
         raise RunFolderError(f"{path} is missing.")
@@ -41,8 +44,10 @@ def read_csv(path: Path, numbers: Collection[str] = (), **options: Any) -> pd.Da
     return table
 
 
-def read_table(path: Path, **options: Any) -> pd.DataFrame:
+def read_table(path: Path, **options: Any) -> "pd.DataFrame":
     """One of a run's tables, in order. It is empty if the run has not written to it yet."""
+    import pandas as pd
+
     if not path.exists() or not path.stat().st_size:
         return pd.DataFrame()
     numbers = COLUMNS[path.stem]
@@ -63,8 +68,9 @@ class Table:
 
     def first(self, rows: int) -> list[Row]:
         """As text, so that writing them again changes no digit."""
-        table = read_table(self.path, dtype=str) if rows else pd.DataFrame()
-        if len(table) < rows:
+        if not rows:
+            return []
+        if len(table := read_table(self.path, dtype=str)) < rows:
             raise RunFolderError(f"{self.path} has lost rows: the checkpoint counts {rows}.")
         return table[:rows].fillna("").to_dict("records")  # type: ignore[return-value]
 

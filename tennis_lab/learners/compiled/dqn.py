@@ -6,7 +6,7 @@ import numpy as np
 
 from tennis_agents import Array, Batch
 from tennis_lab.learners.compiled import dqn_kernels as kernels
-from tennis_lab.learners.compiled.flatten import flatten
+from tennis_lab.learners.compiled.flatten import AdamState, flatten
 from tennis_lab.learners.compiled.network_kernels import ONLINE, TARGET, move_targets
 from tennis_lab.learners.compiled.replay import CompiledBuffer, CompiledNormaliser
 from tennis_lab.learners.dqn import DQN
@@ -16,6 +16,7 @@ from tennis_lab.learners.settings import DqnSettings
 
 class CompiledDQN(DQN):
     storage, scaling = CompiledBuffer, CompiledNormaliser
+    optimiser_class = AdamState
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)

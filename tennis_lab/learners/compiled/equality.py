@@ -16,6 +16,7 @@ LAB = "tennis_lab.learners"
 MODULES = {
     "maddpg": ("tennis_agents", f"{LAB}.extended", f"{LAB}.exploration", f"{LAB}.networks"),
     "dqn": ("tennis_agents", f"{LAB}.dqn", f"{LAB}.q_networks"),
+    "tennis": ("tennis_lab.envs.tennis.game", "tennis_lab.envs.contract"),
 }
 UNUSED = {"dqn": ("MADDPG", "Agent", "Actor", "Critic", "OUNoise", "perceptron", "actor_loss")}
 

@@ -1,5 +1,6 @@
 """PyTorch networks laid out for the kernels, in memory that the two go on sharing."""
 
+import inspect
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,14 @@ from tennis_lab.learners.compiled.network_kernels import ONLINE, TARGET, Network
 
 ACTIVATIONS = {nn.ReLU: kernels.RELU, nn.LeakyReLU: kernels.LEAKY_RELU}
 NORMS = {nn.BatchNorm1d: kernels.BATCH_NORM, nn.LayerNorm: kernels.LAYER_NORM}
+
+
+class AdamState(torch.optim.Adam):
+    """Holds what the kernels' Adam needs. PyTorch wraps these methods to hide them from its own
+    compiler, and importing that takes as long as importing PyTorch."""
+
+    add_param_group = inspect.unwrap(torch.optim.Adam.add_param_group)
+    state_dict = inspect.unwrap(torch.optim.Adam.state_dict)
 
 
 def _move_into(flat: Array, tensors: Sequence[Tensor]) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tennis_agents import MADDPG, Agent, Array, Batch, Config, ReplayBuffer, Update
 from tennis_lab.learners.compiled import maddpg_kernels as kernels
-from tennis_lab.learners.compiled.flatten import flatten
+from tennis_lab.learners.compiled.flatten import AdamState, flatten
 from tennis_lab.learners.compiled.maddpg_kernels import CompiledAgent, Outcomes
 from tennis_lab.learners.compiled.network_kernels import ONLINE, TARGET
 from tennis_lab.learners.compiled.replay import CompiledBuffer, CompiledNormaliser
@@ -26,6 +26,7 @@ class Kernels(MADDPG):
 
     discrete: Any
     gumbel: Any
+    optimiser_class = AdamState
 
     def __init__(
         self,
