@@ -53,6 +53,7 @@ def test_the_recorded_digests_are_those_of_the_shipped_code():
     assert json.loads(equality.RECORD.read_bytes()) == equality.present_digests()
 
 
+@pytest.mark.slow
 def test_comments_docstrings_and_line_endings_are_no_change_and_a_default_is_a_setting():
     helper = edited("# Replay\n", "# My notes\n\n\n").replace("The policy: one", "Mine: one")
     helper = helper.replace("setting(0.96,", "setting(0.5,").replace("\n", "\r\n")
@@ -68,6 +69,7 @@ def test_an_edited_loss_and_layer_both_run_and_the_layer_is_saved_as_it_is():
     assert ran.startswith("ran torch") and slopes == "[0.3, 0.3]"
 
 
+@pytest.mark.slow
 def test_an_edit_after_the_import_is_pointed_out_and_a_reload_runs_it():
     printed = lines(f"""
 edit("tennis_agents.py", "setting(0.96,", "setting(0.5,")

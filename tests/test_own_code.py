@@ -117,6 +117,7 @@ def test_a_released_subclass_still_replaces_the_tanh():
     assert halved.team_of[1].own([torch.zeros(1), torch.ones(1)]).tolist() == [[1]]
 
 
+@pytest.mark.slow
 def test_a_patch_runs_in_train_and_in_workers_and_is_another_variant(monkeypatch, plain, caplog):
     def study():
         return tennis_lab.study(seeds=1, workers=1, out="study", progress=False, **SMALL)
@@ -276,6 +277,7 @@ def test_any_learner_gets_a_run_folder_resuming_a_live_plot_and_a_report(tennis,
     assert "no setting batch_size" in refusal("train", *learner, "--batch-size", 3)
 
 
+@pytest.mark.slow
 def test_a_study_sets_learners_and_parts_side_by_side():
     class Local(MADDPG):
         def add_noise(self, actions):

@@ -75,7 +75,8 @@ class ScheduledRates(Extension):
 
     def learn(self) -> list[Update]:
         config = self.config
-        for agent in self.networks:
+        scheduled = config.actor_lr_end is not None or config.critic_lr_end is not None
+        for agent in self.networks if scheduled else ():
             for optimiser, first, last in (
                 (agent.actor_optimiser, config.actor_lr, config.actor_lr_end),
                 (agent.critic_optimiser, config.critic_lr, config.critic_lr_end),

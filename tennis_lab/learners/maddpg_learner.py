@@ -34,8 +34,7 @@ class MaddpgLearner(LearnerWrapper):
 
     def __init__(self, inner: Any, names: list[str]) -> None:
         super().__init__(inner)
-        self.critic_columns = [f"critic_loss_{name}" for name in names]
-        self.actor_columns = [f"actor_loss_{name}" for name in names]
+        self.columns = [f"{kind}_loss_{name}" for kind in ("critic", "actor") for name in names]
         self.held: HeldPolicy | None = None
 
     @property
@@ -56,9 +55,10 @@ class MaddpgLearner(LearnerWrapper):
     def learn(self) -> list[Metrics]:
         results = []
         for critic_losses, actor_losses, _ in self.inner.learn():
-            results.append(dict(zip(self.critic_columns, critic_losses, strict=True)))
+            losses = np.asarray(critic_losses).tolist()
             if actor_losses is not None:
-                results[-1].update(zip(self.actor_columns, actor_losses, strict=True))
+                losses += np.asarray(actor_losses).tolist()
+            results.append(dict(zip(self.columns, losses, strict=False)))
         if self.held:
             self.held.restore()
         return results
@@ -73,7 +73,7 @@ class MaddpgLearner(LearnerWrapper):
             "noise": round(self.noise_level * self.noise_scale, 6),
             "saturation": round(float(share), 4),
             "buffer_size": len(self.buffer),
-            **dict.fromkeys(self.critic_columns + self.actor_columns),
+            **dict.fromkeys(self.columns),
         }
 
     def policy(self) -> NetworkPolicy:

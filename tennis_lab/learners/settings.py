@@ -43,7 +43,7 @@ class PreprocessingSettings:
 class CommonSettings(PreprocessingSettings, PrioritySettings):
     """Starting from trained weights."""
 
-    hold_steps: int = setting(20_000, "With start_from, steps before the policy may change.")
+    hold_steps: int = setting(40_000, "With start_from, steps before the policy may change.")
 
     def check_common(self) -> None:
         require(self, "between 0 and 1", "priority_exponent importance_start")

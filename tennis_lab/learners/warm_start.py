@@ -18,7 +18,8 @@ from tennis_lab.policies.policy import NetworkPolicy
 
 ACTIVATIONS = {"relu": nn.ReLU, "elu": nn.ELU, "selu": nn.SELU, "sigmoid": nn.Sigmoid}
 # A recipe's rates and noise suit random weights. A trained policy gets these shares of them.
-RATE_SHARE, NOISE_SHARE = 0.01, 0.15
+# Adam moves every weight at its full rate however weak the gradient, so the actors' is tiny.
+ACTOR_RATE_SHARE, VALUE_RATE_SHARE, NOISE_SHARE = 0.001, 0.3, 0.2
 
 
 class Start(NamedTuple):
@@ -90,11 +91,14 @@ def maddpg_settings(policy: NetworkPolicy, own: MaddpgSettings) -> dict[str, Any
     if policy.discrete:
         raise SettingsError("These weights are a Q-network. Start from them with a DQN recipe.")
     changes = vars(policy.preprocessing) | {"batch_norm": "none", "warmup_steps": 0}
-    changes |= {
-        "warmup_episodes": 0,
-        "noise_start": max(NOISE_SHARE * own.noise_start, own.noise_end),
-    }
-    changes["actor_lr"] = max(RATE_SHARE * own.actor_lr, own.actor_lr_end or 0)
+    changes["warmup_episodes"] = 0
+    changes["noise_start"] = max(NOISE_SHARE * own.noise_start, own.noise_end)
+    changes["noise_decay_steps"] = max(own.noise_decay_steps, 3 * own.hold_steps)
+    changes["actor_lr"] = max(ACTOR_RATE_SHARE * own.actor_lr, own.actor_lr_end or 0)
+    changes["critic_lr"] = max(VALUE_RATE_SHARE * own.critic_lr, own.critic_lr_end or 0)
+    # A critic that has seen few failures cannot tell an actor how to avoid them.
+    changes["ending_share"] = 0.0 if own.prioritised else max(own.ending_share, 0.25)
+    changes |= {"batch_size": min(max(own.batch_size, 64), own.buffer_size), "smooth_l1": True}
     if widths := _hidden_widths(policy, "relu", ("tanh", "one_hot")):
         changes["actor_hidden"] = widths
     if not all(_same(policy.actors[0], each) for each in policy.actors[1:]):
@@ -114,7 +118,7 @@ def dqn_settings(policy: NetworkPolicy, own: DqnSettings) -> dict[str, Any]:
     scale = policy.origin.get("settings", {}).get("reward_scale", 1.0)
     changes = vars(policy.preprocessing) | {"hidden": widths, "activation": activation}
     changes |= {"dueling": False, "noisy": False, "distributional": last.kind == "expectation"}
-    changes |= {"reward_scale": scale, "warmup_steps": 0, "lr": 10 * RATE_SHARE * own.lr}
+    changes |= {"reward_scale": scale, "warmup_steps": 0, "lr": VALUE_RATE_SHARE * own.lr}
     changes |= {
         "lr_end": None,
         "epsilon_start": max(NOISE_SHARE * own.epsilon_start, own.epsilon_end),

@@ -84,10 +84,12 @@ class Loop:
                 listener.close()
 
     def _play(self, listeners: Sequence[Listener]) -> None:
-        on_steps = [each.on_step for each in listeners if hasattr(each, "on_step")]
+        keen = (x for x in listeners if getattr(type(x), "on_step", None) is not Listener.on_step)
+        on_steps = [each.on_step for each in keen if hasattr(each, "on_step")]
         self.progress.start_clock()
         self._reported_at = self.progress.seconds
-        while self._goes_on():
+        self._goes_on()
+        while self.status == "running":
             self.signals.busy_since = time.perf_counter()
             # Divergence is reported once, by name, and not by every operation that meets it.
             with np.errstate(over="ignore", invalid="ignore"):
@@ -136,12 +138,21 @@ class Loop:
         updates = [updates] if isinstance(updates, dict) else updates
         self._spent[1] += time.perf_counter() - began
         self.updates += len(updates)
-        for name, value in (pair for each in updates for pair in each.items()):
-            if value is not None:
-                total, count = self._metrics.get(name, (0.0, 0))
-                self._metrics[name] = [total + float(value), count + 1]
         self.resumable = self.game_is_whole = True
-        return all(math.isfinite(total) for total, _ in self._metrics.values())
+        return self._add_metrics(updates)
+
+    def _add_metrics(self, updates: list[Row]) -> bool:
+        """False if one is not a finite number."""
+        checksum = 0.0
+        for metrics in updates:
+            for name, value in metrics.items():
+                if value is not None:
+                    if (sums := self._metrics.get(name)) is None:
+                        sums = self._metrics[name] = [0.0, 0]
+                    sums[0] += float(value)
+                    sums[1] += 1
+                    checksum += sums[0]
+        return math.isfinite(checksum)
 
     def _goes_on(self) -> bool:
         if self.status == "running":
@@ -160,8 +171,9 @@ class Loop:
             (progress.episodes, settings.max_episodes),
             (progress.seconds, settings.max_seconds),
         )
-        if any(limit is not None and used >= limit for used, limit in budgets):
-            return "out of budget"
+        for used, limit in budgets:
+            if limit is not None and used >= limit:
+                return "out of budget"
         return "interrupted" if self.signals.received else None
 
     def _report(self, listeners: Sequence[Listener]) -> None:

@@ -67,9 +67,9 @@ class Recorder(Listener):
         if at_solve or progress.steps // every > self.evaluated_at // every:
             self._choose(loop, look_back=bool(at_solve))
         least = LEAST_CHECKPOINT_SECONDS * (progress.steps != self.reported_at)
-        if progress.seconds - self.saved_at >= max(settings.checkpoint_seconds, least):
+        if (now := progress.seconds) - self.saved_at >= max(settings.checkpoint_seconds, least):
             self._save(loop)
-        elif at_solve or progress.seconds - self.summarised_at >= SUMMARY_SECONDS:
+        elif at_solve or now - self.summarised_at >= SUMMARY_SECONDS:
             self._write_summary(loop)
 
     def on_finish(self, loop: Loop) -> None:

@@ -74,6 +74,9 @@ class Kernels(MADDPG):
         super().load_state_dict(state)
         self.compiled = [self._compile(agent) for agent in self.networks]
 
+    def playable(self, actions: Array) -> Array:
+        return kernels.within_bounds(np.ascontiguousarray(actions), self.action_mask)
+
     def greedy_actions(self, observations: Array) -> Array:
         shape = (len(observations), *self.action_mask.shape)
         table = self._table(np.ascontiguousarray(observations), np.zeros(shape, np.float32))

@@ -62,6 +62,17 @@ def make_table(observations: Array, mean: Array, scale: Array, actions: Array) -
     return table
 
 
+@jit
+def within_bounds(actions: Array, mask: Array) -> Array:
+    """As `MADDPG.playable`. A NaN stays one, so that divergence is noticed."""
+    bounded = np.empty_like(actions)
+    for env, agent, column in np.ndindex(actions.shape):
+        action = actions[env, agent, column]
+        action = -1 if action < -1 else 1 if action > 1 else action
+        bounded[env, agent, column] = action * mask[agent, column]
+    return bounded
+
+
 @register_jitable
 def _inputs(table: Array, rows: Array) -> Array:
     """A network's input, with the members' samples side by side."""
