@@ -23,7 +23,9 @@ from tennis_lab.errors import RunFolderError, SettingsError, WeightsError
 from tennis_lab.learners import dqn, q_networks
 from tennis_lab.policies.layers import through
 from tennis_lab.policies.tracing import traced
+from tennis_lab.recipes.catalogue import RECIPES
 from tennis_lab.studies.results import run_folder
+from tennis_lab.training.assembly import game_code, learner_code
 
 FILE = Path(own_code.__file__)
 SEEN = np.random.default_rng(0).normal(0, 3, (20, 2, 24)).astype(np.float32)
@@ -65,6 +67,7 @@ def test_unchanged_code_runs_compiled_and_says_nothing(caplog):
     runs = [train(), train(learner=MADDPG), train("CartPole-v1")]
     assert [run.summary["engine"] for run in runs] == ["compiled"] * 3 and not caplog.text
     assert runs[0].config["code"] == runs[1].config["code"] != runs[2].config["code"]
+    assert not learner_code(RECIPES["fast"]).patches and not game_code("tennis").patches
 
 
 @pytest.mark.parametrize("name", PARTS)

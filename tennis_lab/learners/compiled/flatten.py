@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,6 +22,12 @@ class AdamState(torch.optim.Adam):
 
     add_param_group = inspect.unwrap(torch.optim.Adam.add_param_group)
     state_dict = inspect.unwrap(torch.optim.Adam.state_dict)
+
+    def step(self, closure: Any = None) -> Any:
+        return super().step(closure)
+
+    # Otherwise PyTorch replaces `step` on first use, which would count as a patch to our code.
+    step.hooked = True  # type: ignore[attr-defined]
 
 
 def _move_into(flat: Array, tensors: Sequence[Tensor]) -> None:
