@@ -136,7 +136,7 @@ def test_a_patch_runs_in_train_and_in_workers_and_is_another_variant(monkeypatch
     assert caplog.text.count("critic_loss changed in tennis_agents.py") == 2
     assert "has changed since this study last ran" in caplog.text
     assert (actions(alone) == actions(after)).all() and (actions(alone) != actions(plain)).any()
-    monkeypatch.undo()
+    monkeypatch.setattr(tennis_agents, "critic_loss", original)
     assert run_of(study(), "fast").folder == before.folder != after.folder
 
 

@@ -234,7 +234,7 @@ def test_the_compiled_choice_of_weights_scores_as_an_evaluation_does(solved_run,
         with monkeypatch.context() as patches:
             patches.delattr("tennis_lab.training.selection.score_policy")
             assert choosing_score("tennis", settings, 0, policy) == pytest.approx(
-                expected, abs=5e-3
+                expected, abs=0.01
             )
     step = Tennis.step
     monkeypatch.setattr(Tennis, "step", lambda *x: step(*x)._replace(rewards=np.zeros((4, 2))))

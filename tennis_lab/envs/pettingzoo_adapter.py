@@ -60,6 +60,10 @@ class PettingZooBatch(Copies):
         )
         spec = dataclasses.replace(metadata.get("game", unscored), agents=agents)
         super().__init__(spec, copies, seed)
+        # Many games build a space anew whenever they are asked, which takes longer than a step.
+        self.action_spaces = [
+            {name: env.action_space(name) for name in self.names} for env in copies
+        ]
 
     def _by_agent(self, values: Any, what: str) -> Mapping[Any, Any]:
         if not isinstance(values, Mapping):
@@ -107,7 +111,7 @@ class PettingZooBatch(Copies):
     def step_copy(self, index: int, actions: Floats, step: Step) -> None:
         env, names = self.copies[index], self.names
         native = {
-            name: native_action(action, env.action_space(name))
+            name: native_action(action, self.action_spaces[index][name])
             for name, action in zip(names, actions, strict=True)
             if name in env.agents
         }

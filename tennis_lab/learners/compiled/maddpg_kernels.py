@@ -68,8 +68,8 @@ def within_bounds(actions: Array, mask: Array) -> Array:
     bounded = np.empty_like(actions)
     for env, agent, column in np.ndindex(actions.shape):
         action = actions[env, agent, column]
-        action = -1 if action < -1 else 1 if action > 1 else action
-        bounded[env, agent, column] = action * mask[agent, column]
+        clipped = -1 if action < -1 else 1 if action > 1 else action
+        bounded[env, agent, column] = clipped * mask[agent, column]
     return bounded
 
 
