@@ -22,6 +22,14 @@ ACTIVATIONS = {"relu": nn.ReLU, "elu": nn.ELU, "selu": nn.SELU, "sigmoid": nn.Si
 ACTOR_RATE_SHARE, VALUE_RATE_SHARE, NOISE_SHARE = 0.001, 0.3, 0.2
 
 
+def _digest(actors: list[list[Layer]]) -> str:
+    arrays = []
+    for layer in (layer for actor in actors for layer in actor):
+        state = layer.network.state_dict() if isinstance(layer, ModuleLayer) else {}
+        arrays += [layer.weight, layer.bias, *(each.numpy() for each in state.values())]
+    return hashlib.sha256(b"".join(each.tobytes() for each in arrays)).hexdigest()[:12]
+
+
 class Start(NamedTuple):
     """The weights that a run begins with, and what the user called them."""
 
@@ -30,11 +38,7 @@ class Start(NamedTuple):
 
     @property
     def digest(self) -> str:
-        arrays = []
-        for layer in (layer for actor in self.policy.actors for layer in actor):
-            state = layer.network.state_dict() if isinstance(layer, ModuleLayer) else {}
-            arrays += [layer.weight, layer.bias, *(each.numpy() for each in state.values())]
-        return hashlib.sha256(b"".join(each.tobytes() for each in arrays)).hexdigest()[:12]
+        return _digest(self.policy.actors)
 
     @property
     def make_actor(self) -> Callable[..., nn.Module] | None:
@@ -83,10 +87,6 @@ def _actor_like(actors: list[list[Layer]], inputs: int, outputs: int, hidden: An
     return nn.Sequential(*modules)
 
 
-def _same(first: list[Layer], second: list[Layer]) -> bool:
-    return len({Start(NetworkPolicy([actor]), "").digest for actor in (first, second)}) == 1
-
-
 def maddpg_settings(policy: NetworkPolicy, own: MaddpgSettings) -> dict[str, Any]:
     if policy.discrete:
         raise SettingsError("These weights are a Q-network. Start from them with a DQN recipe.")
@@ -101,7 +101,7 @@ def maddpg_settings(policy: NetworkPolicy, own: MaddpgSettings) -> dict[str, Any
     changes |= {"batch_size": min(max(own.batch_size, 64), own.buffer_size), "smooth_l1": True}
     if widths := _hidden_widths(policy, "relu", ("tanh", "one_hot")):
         changes["actor_hidden"] = widths
-    if not all(_same(policy.actors[0], each) for each in policy.actors[1:]):
+    if len({_digest([actor]) for actor in policy.actors}) > 1:
         changes |= {"share_weights": False, "one_agent": False, "share_groups": None}
     return changes
 
