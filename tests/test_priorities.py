@@ -9,7 +9,9 @@ from scipy import stats
 from support import numbered_step
 
 from tennis_agents import ReplayBuffer
-from tennis_lab.learners.priorities import Prioritised, SumTree
+from tennis_lab.learners.extended import ExtendedMADDPG
+from tennis_lab.learners.priorities import LargestErrors, Prioritised, SumTree
+from tennis_lab.learners.replay_transforms import storage_of
 from tennis_lab.learners.settings import MaddpgSettings
 
 
@@ -71,3 +73,27 @@ def test_a_new_row_takes_the_highest_priority_even_from_an_old_rows_place():
 
 def test_only_filled_rows_are_drawn():
     assert set(filled(2).sample(500, np.random.default_rng(0)).rows) == {0, 1}
+
+
+def test_the_heap_keeps_each_rows_latest_error_and_fills_its_share():
+    settings = MaddpgSettings(heap_share=0.5, heap_size=2, buffer_size=200)
+    buffer = LargestErrors(ReplayBuffer(settings, 2, 1, 1), settings)
+    for number in range(100):
+        buffer.add(numbered_step(number))
+    buffer.report_errors(np.array([3, 4, 5]), np.array([[1, -1], [0, 5], [1, 0]], np.float32))
+    assert sorted(buffer.rows) == [3, 4]
+    buffer.report_errors(np.array([4, 9]), np.array([[0, 0.1], [1, 0]], np.float32))
+    assert sorted(buffer.rows) == [3, 9]
+    restored = LargestErrors(ReplayBuffer(settings, 2, 1, 1), settings)
+    restored.load_state_dict(buffer.state_dict())
+    rows = restored.sample(200, np.random.default_rng(0)).rows
+    assert set(rows[:100]) == {3, 9}
+    assert len(set(rows[100:])) > 40
+
+
+def test_only_rewarded_episodes_are_stored_and_whole():
+    agents = ExtendedMADDPG([1], [1], MaddpgSettings(rewarded_only=True, reward_scale=1.0))
+    for number, (reward, ends) in enumerate([(0, 0), (-1, 1), (0, 0), (1, 0), (-2, 1), (1, 0)]):
+        agents.observe([[number]], [[0]], [reward], [[number]], [ends])
+    stored = storage_of(agents.buffer).batch(np.arange(len(agents.buffer)))
+    assert stored.observations.ravel().tolist() == [2, 3, 4]

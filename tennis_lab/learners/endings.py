@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from tennis_agents import Batch, ReplayBuffer, Transition
-from tennis_lab.learners.replay_transforms import BufferWrapper
+from tennis_lab.learners.replay_transforms import BufferWrapper, favouring
 from tennis_lab.learners.settings import ReplaySettings
 
 
@@ -33,12 +33,8 @@ class EndingsReplayed(BufferWrapper):
         self.lengths[ended] = 0
 
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
-        draws = rng.random(size)
-        rows = (len(self) * draws).astype(np.int64)
-        if kept := min(self.noted, len(self.rows)):
-            count = round(size * self.settings.ending_share)
-            rows[:count] = self.rows[(kept * draws[:count]).astype(np.int64)]
-        return self.inner.batch(rows)
+        endings, share = self.rows[: self.noted], self.settings.ending_share
+        return self.inner.batch(favouring(endings, share, len(self), rng.random(size)))
 
     def abandon_episodes(self) -> None:
         self.lengths[:] = 0

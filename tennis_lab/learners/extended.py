@@ -14,11 +14,12 @@ from tennis_lab.learners import exploration, networks
 from tennis_lab.learners.endings import EndingsReplayed
 from tennis_lab.learners.exploration import DiscreteActions, Extension, PublishedExploration
 from tennis_lab.learners.parts import Parts
-from tennis_lab.learners.priorities import Prioritised
+from tennis_lab.learners.priorities import LargestErrors, Prioritised
 from tennis_lab.learners.replay_transforms import (
     CountedEpisodes,
     Pooled,
     PoweredRewards,
+    RewardedEpisodes,
     SharedRewards,
     SmoothedRewards,
 )
@@ -135,11 +136,15 @@ class Extensions(DiscreteActions, PublishedExploration, TurnByTurn, ScheduledRat
             buffer = Prioritised(buffer, settings)
         if settings.ending_share:
             buffer = EndingsReplayed(buffer, settings)
+        if settings.heap_share:
+            buffer = LargestErrors(buffer, settings)
         self.wants_errors = type(buffer).report_errors is not helper.ReplayBuffer.report_errors
         if pooled:
             buffer = Pooled(buffer, agents, split_batch=settings.one_agent)
         if settings.reward_smoothing:
             buffer = SmoothedRewards(buffer, settings.reward_smoothing)
+        if settings.rewarded_only:
+            buffer = RewardedEpisodes(buffer)
         if settings.reward_sharing:
             buffer = SharedRewards(buffer, settings.reward_sharing)
         if settings.reward_power != 1:

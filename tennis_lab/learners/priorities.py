@@ -1,4 +1,4 @@
-"""Prioritised replay (Schaul et al. 2015, arXiv 1511.05952), on a compiled sum tree."""
+"""Prioritised replay (Schaul et al. 2015, arXiv 1511.05952), on a sum tree or on a small heap."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ import torch
 
 from tennis_agents import Array, Batch, ReplayBuffer, Transition
 from tennis_lab.compiling import jit
-from tennis_lab.learners.replay_transforms import BufferWrapper
-from tennis_lab.learners.settings import CommonSettings
+from tennis_lab.learners.replay_transforms import BufferWrapper, favouring
+from tennis_lab.learners.settings import CommonSettings, ReplaySettings
 
 
 @jit
@@ -90,3 +90,32 @@ class Prioritised(BufferWrapper):
         self.inner.load_state_dict(state["inner"])
         self.tree, self.highest = SumTree(self.inner.capacity), state["highest"]
         self.tree.set(np.arange(len(self)), state["values"].numpy())
+
+
+class LargestErrors(BufferWrapper):
+    """Draws a share of each batch from the few rows whose latest TD errors were the largest."""
+
+    def __init__(self, inner: ReplayBuffer, settings: ReplaySettings) -> None:
+        super().__init__(inner)
+        self.settings = settings
+        self.rows, self.errors = np.zeros(0, np.int64), np.zeros(0, np.float32)
+
+    def sample(self, size: int, rng: np.random.Generator) -> Batch:
+        return self.inner.batch(
+            favouring(self.rows, self.settings.heap_share, len(self), rng.random(size))
+        )
+
+    def report_errors(self, rows: Array, td_errors: Array) -> None:
+        # The new errors come first, so that they replace a row's earlier one.
+        rows, first = np.unique(np.concatenate([rows, self.rows]), return_index=True)
+        errors = np.concatenate([np.abs(td_errors).sum(axis=1), self.errors])[first]
+        kept = np.argsort(errors, kind="stable")[-self.settings.heap_size :]
+        self.rows, self.errors = rows[kept], errors[kept]
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"rows": torch.tensor(self.rows), "errors": torch.tensor(self.errors)}
+        return own | {"inner": self.inner.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.inner.load_state_dict(state["inner"])
+        self.rows, self.errors = (state[name].numpy().copy() for name in ("rows", "errors"))

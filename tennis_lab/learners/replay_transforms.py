@@ -42,6 +42,14 @@ def storage_of(buffer: ReplayBuffer) -> ReplayBuffer:
     return storage_of(buffer.inner) if isinstance(buffer, BufferWrapper) else buffer
 
 
+def favouring(favoured: Array, share: float, stored: int, draws: Array) -> Array:
+    """A row for each draw from [0, 1): a share from the `favoured`, and the rest from all."""
+    rows = (stored * draws).astype(np.int64)
+    count = round(len(draws) * share) if len(favoured) else 0
+    rows[:count] = favoured[(len(favoured) * draws[:count]).astype(np.int64)]
+    return rows
+
+
 class SharedRewards(BufferWrapper):
     """At a share of 1, every agent gets the agents' mean reward."""
 
@@ -68,16 +76,11 @@ class PoweredRewards(BufferWrapper):
         self.inner.add(step._replace(rewards=powered))
 
 
-class SmoothedRewards(BufferWrapper):
-    """Holds an episode back until it ends, then adds factor ** k of the reward k steps later.
+class WholeEpisodes(BufferWrapper):
+    """Holds each episode back until it ends, and then hands it to `store`."""
 
-    This is reward shaping. The target still bootstraps from the very next step, so a reward is
-    counted several times over, which neither n-step returns nor GAE do.
-    """
-
-    def __init__(self, inner: ReplayBuffer, factor: float) -> None:
+    def __init__(self, inner: ReplayBuffer) -> None:
         super().__init__(inner)
-        self.factor = factor
         self.episodes: dict[int, list[Transition]] = {}
 
     def add(self, step: Transition) -> None:
@@ -85,11 +88,9 @@ class SmoothedRewards(BufferWrapper):
             own = Transition._make(x[env : env + 1].copy() for x in step)
             self.episodes.setdefault(env, []).append(own)
             if ended:
-                self._store(self.episodes.pop(env))
+                self.store(self.episodes.pop(env))
 
-    def _store(self, episode: list[Transition]) -> None:
-        for later in range(len(episode) - 1, 0, -1):
-            episode[later - 1].rewards[:] += self.factor * episode[later].rewards
+    def store(self, episode: list[Transition]) -> None:
         for step in episode:
             self.inner.add(step)
 
@@ -112,6 +113,31 @@ class SmoothedRewards(BufferWrapper):
             ]
             for env, columns in state["episodes"].items()
         }
+
+
+class SmoothedRewards(WholeEpisodes):
+    """Adds to each reward factor ** k of the reward k steps later.
+
+    This is reward shaping. The target still bootstraps from the very next step, so a reward is
+    counted several times over, which neither n-step returns nor GAE do.
+    """
+
+    def __init__(self, inner: ReplayBuffer, factor: float) -> None:
+        super().__init__(inner)
+        self.factor = factor
+
+    def store(self, episode: list[Transition]) -> None:
+        for later in range(len(episode) - 1, 0, -1):
+            episode[later - 1].rewards[:] += self.factor * episode[later].rewards
+        super().store(episode)
+
+
+class RewardedEpisodes(WholeEpisodes):
+    """Drops the episodes in which no agent had a positive reward."""
+
+    def store(self, episode: list[Transition]) -> None:
+        if any((step.rewards > 0).any() for step in episode):
+            super().store(episode)
 
 
 class Pooled(BufferWrapper):

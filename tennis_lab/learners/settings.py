@@ -89,6 +89,11 @@ class ReplaySettings:
     ending_share: float = setting(0.0, "Share of a batch drawn from just before terminations.")
     ending_steps: int = setting(24, "Steps before a termination that count as its ending.")
     ending_memory: int = setting(20_000, "The latest such steps that are kept.")
+    rewarded_only: bool = setting(False, "Keep only the episodes that had a positive reward.")
+    heap_share: float = setting(
+        0.0, "Share of a batch drawn from the rows with the largest errors."
+    )
+    heap_size: int = setting(256, "How many such rows are kept.")
 
 
 @dataclass(frozen=True)
@@ -170,16 +175,24 @@ class MaddpgSettings(
         require(self, "finite and at least 0", "noise_scale noise_scale_floor")
         require(self, "finite and at least 0", "warmup_episodes noise_episodes")
         require(self, "at least 1", "noise_scale_steps ensemble")
-        require(self, "between 0 and 1", "ending_share")
-        require(self, "at least 1", "ending_steps ending_memory lr_decay_steps")
+        require(self, "between 0 and 1", "ending_share heap_share")
+        require(self, "at least 1", "ending_steps ending_memory heap_size lr_decay_steps")
         require(self, "finite and at least 0", "actor_lr_end critic_lr_end lr_decay_start")
         refuse(self._contradictions())
 
     def _contradictions(self) -> dict[str, bool]:
         one_network = self.share_weights or self.one_agent
         pooled = "one_agent" if self.one_agent else "pooled_replay"
-        apart = ("prioritised", "batch_per_agent", "pooled_replay", "one_agent", "reward_smoothing")
-        clashes = [name for name in (*apart, "infer_policies") if getattr(self, name)]
+        apart: tuple[str, ...] = (
+            "prioritised",
+            "batch_per_agent",
+            "pooled_replay",
+            "one_agent",
+            "reward_smoothing",
+        )
+        apart += ("rewarded_only", "heap_share", "infer_policies")
+        clashes = [name for name in apart if getattr(self, name)]
+        draws = [x for x in ("ending_share", "heap_share", "prioritised") if getattr(self, x)]
         return {
             f"An ensemble draws batches by who played, so it cannot have {' or '.join(clashes)}.": (
                 self.ensemble > 1 and bool(clashes)
@@ -211,9 +224,7 @@ class MaddpgSettings(
             "An exponential schedule never reaches 0, so its last rates must be above that.": (
                 self.lr_schedule == "exponential" and 0 in (self.actor_lr_end, self.critic_lr_end)
             ),
-            "ending_share and prioritised each choose what is replayed. Use one of them.": (
-                bool(self.ending_share) and self.prioritised
-            ),
+            f"{' and '.join(draws)} each choose what is replayed. Use one of them.": len(draws) > 1,
             "importance_weights correct for priorities, so they need prioritised.": (
                 self.importance_weights and not self.prioritised
             ),
