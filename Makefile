@@ -5,11 +5,19 @@ EXAMPLES := $(wildcard examples/*.ipynb)
 EXECUTE := $(BIN)/jupyter nbconvert --to notebook --execute --log-level WARN
 PYTEST := $(BIN)/pytest --numprocesses 2
 
-.PHONY: run setup lint checks test test-all test-oldest refresh
+.PHONY: run run-training run-report setup lint checks test test-all test-oldest refresh
 
 # Executes the notebooks into build/, so that the checkout stays clean.
 run: .venv/.installed
-	$(EXECUTE) --output-dir build $(NOTEBOOKS)
+	$(MAKE) --jobs 2 --no-print-directory run-training run-report
+
+run-training:
+	$(EXECUTE) --output-dir build Tennis.ipynb
+
+# Meanwhile, the other core first compiles what Tennis.ipynb will need.
+run-report:
+	$(BIN)/python -c "from tennis_lab.learners.compiled.maddpg import compile_now; compile_now()"
+	$(EXECUTE) --output-dir build Report.ipynb Tester.ipynb
 	$(BIN)/tennis evaluate tennis
 	$(BIN)/tennis report build/Report.ipynb --out build/report.html
 
@@ -28,7 +36,6 @@ test: checks
 	$(PYTEST) -m "not slow"
 
 test-all: checks
-	$(EXECUTE) --output-dir build $(EXAMPLES)
 	$(PYTEST)
 
 # The quick tests and the notebooks, on the oldest versions that pyproject.toml admits.

@@ -7,19 +7,20 @@ from tennis_lab import aliases
 from tennis_lab.shadowing import warn_if_unityagents_is_hidden
 
 if TYPE_CHECKING:
+    from tennis_lab.display.live import LiveScores
     from tennis_lab.envs.contract import EnvSpec
     from tennis_lab.envs.registry import make_env, parallel_env
     from tennis_lab.evaluation.scoring import evaluate
     from tennis_lab.evaluation.watching import watch
     from tennis_lab.learners.contract import Learner
     from tennis_lab.learners.dqn import DQN
-    from tennis_lab.policies.export import export
     from tennis_lab.policies.loading import load
     from tennis_lab.studies.matches import cross_play
-    from tennis_lab.studies.report import report
+    from tennis_lab.studies.report import describe, report
     from tennis_lab.studies.results import open_study
     from tennis_lab.studies.runner import study
     from tennis_lab.studies.tuning import tune
+    from tennis_lab.training.exporting import export
     from tennis_lab.training.loop import Listener
     from tennis_lab.training.run import open_run
     from tennis_lab.training.session import train
@@ -29,7 +30,9 @@ __all__ = [
     "EnvSpec",
     "Learner",
     "Listener",
+    "LiveScores",
     "cross_play",
+    "describe",
     "evaluate",
     "export",
     "load",
@@ -48,9 +51,11 @@ _HOMES = {
     "EnvSpec": "envs.contract",
     "Learner": "learners.contract",
     "Listener": "training.loop",
+    "LiveScores": "display.live",
     "cross_play": "studies.matches",
+    "describe": "studies.report",
     "evaluate": "evaluation.scoring",
-    "export": "policies.export",
+    "export": "training.exporting",
     "load": "policies.loading",
     "make_env": "envs.registry",
     "open_run": "training.run",

@@ -28,7 +28,7 @@ MOVED = {
     "learners.plugged_maddpg": "learners.extended learners.roster learners.replay_transforms",
     "training.compiling": "compiling",
     "training.evaluation": "evaluation.scoring",
-    "training.export": "policies.export",
+    "training.export": "training.exporting policies.export",
     "training.files": "files",
     "training.folding": "learners.folding",
     "training.foreign": "policies.foreign",

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import tennis_lab
-from tennis_lab.errors import SettingsError, TennisError, suggestion
+from tennis_lab.errors import ON_COMMAND_LINE, SettingsError, TennisError, suggestion
 
 Options = dict[str, Any]
 INTERRUPTED = 130
@@ -270,11 +270,13 @@ def tune(parser: Parser, arguments: Sequence[str]) -> int:
 
 
 def report(parser: Parser, arguments: Sequence[str]) -> int:
-    """Write one self-contained page for runs or studies."""
+    """Write a report of a run, or of several runs and studies."""
     parser.add("sources", nargs="+", metavar="DIR", help="their folders, or one executed notebook")
-    parser.add("--out", metavar="FILE.html", required=True)
+    parser.add("--out", metavar="FILE", required=True, help="ending in .html, .md or .ipynb")
+    _add_env(parser)
+    _add_model(parser)
     options = _parse(parser, arguments)
-    print(f"Wrote {tennis_lab.report(*options['sources'], out=options['out'])}")
+    print(f"Wrote {tennis_lab.report(*options.pop('sources'), **options)}")
     return 0
 
 
@@ -283,6 +285,8 @@ def export(parser: Parser, arguments: Sequence[str]) -> int:
     _add_weights(parser)
     parser.add("--out", metavar="DIR", required=True)
     parser.add("--format", help="onnx, state-dict or all (default)")
+    parser.add("--critics", action="store_true", help="also the critics in a run's checkpoint")
+    parser.add("--learner", metavar="MODULE:CLASS", help="for the critics of your own learner")
     options = _parse(parser, arguments)
     for path in tennis_lab.export(*options.pop("weights"), **options):
         print(f"Wrote {path}")
@@ -332,6 +336,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the console cannot show must not turn a finished run into an error.
         sys.stdout.reconfigure(errors="backslashreplace")
+    before = ON_COMMAND_LINE.set(True)
     try:
         return _dispatch(sys.argv[1:] if arguments is None else arguments)
     except (TennisError, OSError) as error:
@@ -340,6 +345,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("tennis: interrupted", file=sys.stderr)
         return INTERRUPTED
+    finally:
+        ON_COMMAND_LINE.reset(before)
 
 
 def run() -> NoReturn:

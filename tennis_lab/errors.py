@@ -2,16 +2,23 @@
 
 import difflib
 import importlib
+import shlex
 import sys
 from collections.abc import Iterable
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 
 MOST_LISTED = 30
+ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
 
 
 class TennisError(Exception):
     """Base of every error whose message is written for the user."""
+
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows in place of a traceback through our code."""
+        return [f"{type(self).__name__}: {self}", *getattr(self, "__notes__", ())]
 
 
 class SettingsError(TennisError, ValueError):
@@ -44,6 +51,15 @@ class PlayerError(TennisError):
 
 class PlayerTimeoutError(PlayerError):
     """A Unity build did not answer in time, or its port is taken."""
+
+
+def argument(name: str, value: object = None) -> str:
+    """An argument as this user would type it: a flag on the command line, and otherwise Python."""
+    if not ON_COMMAND_LINE.get():
+        return name if value is None else f"{name}={value!r}"
+    flag = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+    bare = value is None or isinstance(value, bool)
+    return flag if bare else f"{flag} {shlex.quote(str(value))}"
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

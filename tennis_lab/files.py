@@ -13,6 +13,7 @@ from tennis_lab.errors import RunFolderError, TennisError
 
 # Raise a number when its layout changes, and teach the reader to migrate the older one.
 FORMAT_VERSIONS = {"weights": 2, "checkpoint": 1, "run": 1, "study": 1}
+LISTED_RUNS = 8
 
 
 def stamp(kind: str) -> dict[str, Any]:
@@ -83,3 +84,10 @@ def is_being_written(folder: Path) -> bool:
     except OSError:  # The lock is held, or is someone else's.
         return True
     return False
+
+
+def own_runs() -> str:
+    """A sentence that lists the user's latest runs, for an error about a wrong path."""
+    found = sorted(Path("runs").glob("*/latest.pt"), key=lambda path: -path.stat().st_mtime)
+    names = [str(path.parent) for path in found[:LISTED_RUNS]]
+    return f"Your latest runs are: {', '.join(names)}. " if names else ""

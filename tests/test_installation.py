@@ -29,7 +29,7 @@ def read_only(folder):
             each.chmod(0o755)
 
 
-def test_a_wheel_and_a_git_url_each_install_and_train(tmp_path, monkeypatch):
+def test_a_wheel_and_a_git_url_each_train_and_the_examples_need_no_extra(tmp_path, monkeypatch):
     # A repository of what is in the checkout now, committed or not.
     source = tmp_path / "source"
     listing = checked(
@@ -43,12 +43,7 @@ def test_a_wheel_and_a_git_url_each_install_and_train(tmp_path, monkeypatch):
         checked(["git", *command], cwd=source)
     checked([sys.executable, "-m", "build", "--outdir", "dist", source])
 
-    torch = next(
-        line
-        for line in (ROOT / "requirements.txt").read_text().split()
-        if line.startswith("torch==")
-    )
-    python = new_venv(tmp_path / "venv", [torch])
+    python = new_venv(tmp_path / "venv", ["-r", ROOT / "requirements.txt"])
     tennis, packages = python.with_name("tennis"), next(tmp_path.glob("venv/**/site-packages"))
     for number, origin in enumerate([next(Path("dist").glob("*.whl")), f"git+{source.as_uri()}"]):
         checked([python, "-m", "pip", "install", "--quiet", origin])
@@ -62,6 +57,9 @@ def test_a_wheel_and_a_git_url_each_install_and_train(tmp_path, monkeypatch):
             run([*limited, tennis, "report", "run", "--out", "run.html"])
             assert "site-packages" in run([*limited, python, "-c", COURSE_CODE])
         assert list(folder.rglob("*.nbi")) and not list(packages.rglob("*.nbi"))
+        for example in source.glob("examples/*.ipynb") if number else ():
+            execute = "-m", "nbconvert", "--execute", "--to", "notebook", "--output-dir", folder
+            checked([python, *execute, example], env=os.environ | {"PATH": str(python.parent)})
         checked([python, "-m", "pip", "uninstall", "--quiet", "--yes", "tennis-agents"])
 
 

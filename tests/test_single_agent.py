@@ -174,7 +174,7 @@ def test_published_networks_score_as_they_did_in_unity(banana_reference, tennis)
     assert np.mean(means) == approx(16.40, abs=0.6)
 
 
-def test_a_q_network_is_exported_and_a_view_is_refused(refusal):
+def test_a_q_network_is_exported_and_preprocessing_fits_no_state_dict(refusal):
     seen, run = np.float32([[0.1, -1, 0.05, 2]]), brief("CartPole-v1", "rainbow")
     (model,) = tennis_lab.export(run, out="onnx", format="onnx")
     values = onnxruntime.InferenceSession(model).run(None, {"observations": seen})[0]
@@ -183,4 +183,4 @@ def test_a_q_network_is_exported_and_a_view_is_refused(refusal):
     (file,) = tennis_lab.export(run, out="course", format="state-dict")
     again = tennis_lab.load(file, env="CartPole-v1")
     assert_allclose(again.action(0, seen), run.policy.action(0, seen), rtol=1e-5)
-    assert "frames" in refusal("export", "banana", "--out", "banana")
+    assert "frames" in refusal("export", "banana", "--out", "banana", "--format", "state-dict")

@@ -4,6 +4,10 @@
 class UnityException(Exception):
     """Base of the three below."""
 
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows in place of a traceback through this package."""
+        return [f"{type(self).__name__}: {self}"]
+
 
 class UnityEnvironmentException(UnityException):
     """The game cannot be started, has stopped, or was configured wrongly."""

@@ -22,13 +22,15 @@ class Animation:
     gif: bytes = field(repr=False)
     still: bytes = field(repr=False)
     description: str
+    caption: str = ""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         Path(path).write_bytes(self.gif)
 
     def _repr_html_(self) -> str:
         source = "data:image/gif;base64," + base64.b64encode(self.gif).decode()
-        return f'<img src="{source}" alt="{html.escape(self.description)}" style="max-width:100%">'
+        image = f'<img src="{source}" alt="{html.escape(self.description)}" style="max-width:100%">'
+        return image + f"<br><small>{html.escape(self.caption)}</small>" * bool(self.caption)
 
     def _repr_png_(self) -> bytes:
         return self.still

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from tennis_lab.display.style import GREY, colour, picture, thousands
 
@@ -17,17 +17,27 @@ def _agents(frame: pd.DataFrame, prefix: str) -> dict[str, str]:
     return {name.removeprefix(prefix): name for name in frame.columns if name.startswith(prefix)}
 
 
-def _scores(axes: Axes, episodes: pd.DataFrame, solved_at: float | None, solve: int | None) -> None:
+def _scores(
+    axes: Axes,
+    episodes: pd.DataFrame,
+    solved_at: float | None,
+    solve: int | None,
+    started: int | None,
+) -> None:
+    """The star stands at the episode that ended in the `solve`, when so many had `started`."""
     axes.set(title="Score", xlabel="Episodes ended")
     if episodes.empty:
+        axes.set(xticks=[], yticks=[])
         return
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     number = episodes["episode"]
     axes.plot(number, episodes["score"], ".", ms=2.5, color="#9ec3dc", label="one episode")
     axes.plot(number, episodes["mean_100"], color=colour(0), lw=2, label="mean of 100")
     if solved_at is not None:
         axes.axhline(solved_at, color=GREY, ls="--", lw=1, label=f"target {solved_at:g}")
     if solve and solved_at is not None:
-        axes.plot(solve, solved_at, "*", ms=15, color=colour(4), label=f"solved at {solve:,}")
+        label = f"solved in {started:,} episodes" if started else "solved"
+        axes.plot(solve, solved_at, "*", ms=15, color=colour(4), label=label)
     early_rise = episodes["score"].median() > np.mean(axes.get_ylim())
     axes.legend(loc="lower right" if early_rise else "upper left")
 
@@ -63,11 +73,29 @@ def _panel(axes: Axes, updates: pd.DataFrame, title: str, labels: dict[str, str]
         axes.legend()
 
 
+def _one_each(updates: pd.DataFrame) -> dict[str, dict[str, str]]:
+    metrics = [str(name) for name in updates if name not in BOOKKEEPING][:MAX_PANELS]
+    return {name.replace("_", " ").capitalize(): {name: name} for name in metrics}
+
+
 @picture
-def scores(episodes: pd.DataFrame, solved_at: float | None, solve: int | None) -> Figure:
+def learning(updates: pd.DataFrame, panels: dict[str, dict[str, str]] | None) -> Figure:
+    """The learner's losses and exploration over one run."""
+    panels = _one_each(updates) if panels is None else panels
+    rows = max((len(panels) + 1) // 2, 1)
+    figure = Figure((8, 2.7 * rows))
+    for place, (title, labels) in enumerate(panels.items(), 1):
+        _panel(figure.add_subplot(rows, 2, place), updates, title, labels)
+    return figure
+
+
+@picture
+def scores(
+    episodes: pd.DataFrame, solved_at: float | None, solve: int | None, started: int | None = None
+) -> Figure:
     """The score of each episode, with the mean of the last 100 and the solve."""
     figure = Figure((8, 3.4))
-    _scores(figure.subplots(), episodes, solved_at, solve)
+    _scores(figure.subplots(), episodes, solved_at, solve, started)
     return figure
 
 
@@ -78,14 +106,13 @@ def overview(
     solved_at: float | None,
     solve: int | None,
     panels: dict[str, dict[str, str]] | None = None,
+    started: int | None = None,
 ) -> Figure:
     """Scores, exploration and losses over one run."""
-    if panels is None:
-        metrics = [str(name) for name in updates if name not in BOOKKEEPING][:MAX_PANELS]
-        panels = {name.replace("_", " ").capitalize(): {name: name} for name in metrics}
+    panels = _one_each(updates) if panels is None else panels
     rows = len(panels) // 2 + 1
     figure = Figure((8, 2.7 * rows))
-    _scores(figure.add_subplot(rows, 2, 1), episodes, solved_at, solve)
+    _scores(figure.add_subplot(rows, 2, 1), episodes, solved_at, solve, started)
     for place, (title, labels) in enumerate(panels.items(), 2):
         _panel(figure.add_subplot(rows, 2, place), updates, title, labels)
     return figure

@@ -12,7 +12,7 @@ from typing import Any, ParamSpec
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, FuncFormatter
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. A is blue and B is orange.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#444444")
@@ -71,6 +71,7 @@ def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
-def thousands() -> EngFormatter:
-    """Tick labels such as 20k."""
-    return EngFormatter(sep="")
+def thousands() -> FuncFormatter:
+    """Tick labels such as 20k, and never 200m for a fifth."""
+    large = EngFormatter(sep="")
+    return FuncFormatter(lambda value, _: large(value) if abs(value) >= 1000 else f"{value:g}")

@@ -43,6 +43,9 @@ class Recoding(NamedTuple):
     game: str
     function: Callable[[Floats], Floats]
     size: int
+    raw_size: int
+    # The same on (batch, feature), with the functions of the array library that it is given.
+    with_arrays: Callable[[Any, Any], Any]
     mirror: Mirror | None = None
 
 

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from tennis_lab.envs.contract import BatchedEnv, Floats, Step
 from tennis_lab.envs.registry import EnvSource, is_build, make_env
 from tennis_lab.errors import EndlessEpisodeError, SettingsError
-from tennis_lab.policies.loading import PolicySource, env_for, playable
+from tennis_lab.policies.loading import PolicySource, env_for, playable, source_of
 from tennis_lab.policies.modules import Model
 from tennis_lab.policies.policy import NetworkPolicy, Policy
 from tennis_lab.values import MAX_EPISODE_STEPS, read_seed, read_value
@@ -37,6 +37,7 @@ class Evaluation:
     env: str
     backend: str
     solved_at: float | None = None
+    source: str = ""  # Whose weights played.
 
     @property
     def scores(self) -> list[float]:
@@ -80,13 +81,14 @@ class Evaluation:
         return (min(ends), max(ends)) if min(ends) < max(ends) else None
 
     def as_dict(self) -> dict[str, Any]:
-        names = ("mean", "ci95", "scores", "env", "backend", "returns", "figures")
+        names = ("mean", "ci95", "scores", "env", "backend", "returns", "figures", "source")
         return {name: getattr(self, name) for name in names}
 
     def __repr__(self) -> str:
         interval = " (95% interval {:.3f} to {:.3f})".format(*self.ci95) if self.ci95 else ""
         played = f"{len(self.episodes)} episode{'s' * (len(self.episodes) > 1)} of {self.env}"
         lines = [f"Mean score {self.mean:.3f}{interval} over {played}; backend: {self.backend}"]
+        lines += [f"Played by: {self.source}"] * bool(self.source)
         returns = self.returns if len(self.returns) > 1 and self.env != "tennis" else {}
         for title, means in (("Returns", returns), ("Figures", self.figures)):
             if means:
@@ -170,7 +172,7 @@ def score_policy(
     frame = pd.DataFrame(rows, columns=[*columns, *(step.figures or ())]).sort_values(
         "env", kind="stable", ignore_index=True
     )
-    return Evaluation(frame, spec.name, spec.backend, spec.solved_at)
+    return Evaluation(frame, spec.name, spec.backend, spec.solved_at, source_of(policy))
 
 
 def evaluate(

@@ -1,5 +1,6 @@
 """Recording a policy at play."""
 
+import dataclasses
 import itertools
 import os
 import pkgutil
@@ -14,7 +15,7 @@ from tennis_lab.envs.tennis.scene import flight_of
 from tennis_lab.errors import SettingsError
 from tennis_lab.evaluation.scoring import play
 from tennis_lab.files import replacing
-from tennis_lab.policies.loading import PolicySource, env_for, playable
+from tennis_lab.policies.loading import PolicySource, env_for, playable, source_of
 from tennis_lab.policies.modules import Model
 from tennis_lab.values import read_seed, read_value
 
@@ -50,6 +51,8 @@ def watch(
     seed, epsilon = read_seed(seed), read_value("epsilon", epsilon, float)
     with make_env(env or env_for(policy), 1, seed, drawn=True) as game:
         animation = record(game, play(policy, game, epsilon, seed), seconds)
+    if source := source_of(policy):
+        animation = dataclasses.replace(animation, caption=f"Played by: {source}")
     if out is not None:
         Path(out).parent.mkdir(parents=True, exist_ok=True)
         with replacing(Path(out)) as file:

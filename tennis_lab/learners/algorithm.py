@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from tennis_lab.envs.contract import EnvSpec
+from tennis_lab.envs.contract import AgentSpec, EnvSpec
 from tennis_lab.errors import SettingsError
 from tennis_lab.learners.contract import Learner, Panels
 from tennis_lab.learners.parts import Parts
@@ -31,6 +31,10 @@ class Algorithm(NamedTuple):
     # The settings that suit some starting weights, where the user has not chosen others.
     settings_to_start: Callable[[Any, Any], dict[str, Any]] = lambda policy, settings: {}
     idle: Callable[[Any, Parts], dict[str, str]] = lambda settings, parts: {}  # See idle.py.
+    edits: Callable[[], list[str]] = list  # What the user has changed in its code, in words.
+    # For a report: paragraphs of Markdown from its settings and the game's agents.
+    describe: Callable[[Any, Sequence[AgentSpec]], list[str]] = lambda settings, agents: []
+    main_settings: str = ""  # Those that a report always shows.
 
 
 def from_class(kind: Any) -> Algorithm:

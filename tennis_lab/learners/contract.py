@@ -1,6 +1,6 @@
 """What the training loop needs of a learner, and a base for those that wrap another."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -15,17 +15,20 @@ Metrics = dict[str, float | None]
 # For each plot of a run, its title, and the label of each column of updates.csv that it shows.
 # A name that ends in * stands for one column for each agent or layer.
 Panels = dict[str, dict[str, str]]
+Networks = Mapping[str, tuple[nn.Module, Sequence[int]]]  # Each with the widths of its inputs.
 
 
 class Learner(Protocol):
     """Any class with these members can be given to `train`, `study` and `tune` as `learner`.
 
     Arrays are laid out (environment, agent, feature), and actions lie in [-1, 1] or are one-hot.
-    Four more members are used where a learner has them:
+    Further members are used where a learner has them:
 
     - `abandon_episodes()` is called when the episodes in progress are dropped, as on resuming.
     - `metrics(observations)` gives further columns for each row of updates.csv.
     - `start_from(policy)` takes trained weights, as `tennis_lab.load` gives them, before a run.
+    - `named_networks()` gives the `Networks` that a report lists. Without it, they are looked for.
+    - `critics()` gives, for `export`, each critic as a module with the width of its one input.
     - `PANELS` says how to plot the columns. Without it, each has a plot of its own.
     """
 

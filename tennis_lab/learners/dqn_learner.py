@@ -6,11 +6,11 @@ from typing import Any
 from tennis_agents import Array
 from tennis_lab.envs.contract import EnvSpec
 from tennis_lab.errors import SettingsError
-from tennis_lab.learners import dqn
+from tennis_lab.learners import descriptions, dqn
 from tennis_lab.learners.algorithm import Algorithm, check_buffer, check_memory
 from tennis_lab.learners.compiled import dqn as twin
 from tennis_lab.learners.compiled.equality import changes_to
-from tennis_lab.learners.contract import LearnerWrapper, Metrics
+from tennis_lab.learners.contract import LearnerWrapper, Metrics, Networks
 from tennis_lab.learners.folding import q_layers_of
 from tennis_lab.learners.idle import idle_in_dqn
 from tennis_lab.learners.parts import Parts
@@ -39,6 +39,9 @@ class DqnLearner(LearnerWrapper):
 
     def metrics(self, observations: Array) -> Metrics:
         return self.inner.metrics()
+
+    def named_networks(self) -> Networks:
+        return {"Q-network": (self.network, [self.normaliser.mean.shape[1]])}
 
     def policy(self) -> NetworkPolicy:
         return NetworkPolicy([q_layers_of(self.inner)], discrete=True)
@@ -94,6 +97,12 @@ ALGORITHM = Algorithm(
     base=lambda: dqn.DQN,
     settings_to_start=dqn_settings,
     idle=idle_in_dqn,
+    edits=lambda: changes_to("dqn"),
+    describe=descriptions.of_dqn,
+    main_settings=(
+        "discount n_steps lr target_update copy_every soft_update batch_size buffer_size "
+        "updates_per_step warmup_steps epsilon_start epsilon_end epsilon_decay_steps"
+    ),
     panels={
         "Exploration": {"epsilon": "epsilon", "noise_*": "noise, *"},
         "Loss": {"loss": "loss"},

@@ -1,14 +1,16 @@
 """From a learner's networks to a policy: a copy of each actor, with its normalisation folded in."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from scipy.linalg import block_diag
+from torch import Tensor, nn
 
 from tennis_lab.learners.dqn import DQN
-from tennis_lab.policies.layers import Layer, fold_scales, sizes, through
+from tennis_lab.policies.layers import Array, Layer, fold_scales, sizes, through
 from tennis_lab.policies.modules import layers_of
 from tennis_lab.policies.tracing import traced
 
@@ -29,6 +31,46 @@ def actors_of(learner: Any) -> list[list[Layer]]:
             chain = [_normalising(learner, number, size), *layers, *[Layer("one_hot")] * discrete]
             actors[number] = fold_scales(chain)
     return [actors[number] for number in learner.agents]
+
+
+class RawCritic(nn.Module):
+    """A critic of one input: the raw observations that it sees, then their agents' actions."""
+
+    def __init__(self, critic: nn.Module, mean: Array, scale: Array, reward_scale: float) -> None:
+        super().__init__()
+        self.critic, self.reward_scale = critic, reward_scale
+        self.register_buffer("mean", torch.tensor(mean))
+        self.register_buffer("scale", torch.tensor(scale))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        observed = self.get_buffer("mean").numel()
+        observations = (inputs[:, :observed] - self.get_buffer("mean")) * self.get_buffer("scale")
+        return self.critic(observations, inputs[:, observed:]).reshape(-1, 1) / self.reward_scale
+
+
+@torch.no_grad()
+def critic_of(learner: Any, agent: int) -> tuple[nn.Module, int]:
+    """An agent's first critic, in the game's own rewards, as a plain stack where it is one."""
+    seen, critic = learner.seen_by[agent], learner.networks_of(agent).critics[0]
+    mean, scale = (
+        np.concatenate([each[i, : learner.observation_sizes[i]] for i in seen])
+        for each in (learner.normaliser.mean, learner.normaliser.scale)
+    )
+    whole = RawCritic(copy.deepcopy(critic).cpu(), mean, scale, learner.config.reward_scale).eval()
+    inputs = len(mean) + sum(learner.action_sizes[i] for i in seen)
+    stack: Any = copy.deepcopy(getattr(whole.critic, "layers", None))
+    ends: list[Any] = [stack[0], stack[-1]] if isinstance(stack, nn.Sequential) else [None]
+    if not all(type(x) is nn.Linear and x.bias is not None for x in ends):
+        return whole, inputs
+    first, last = ends
+    if first.in_features != inputs:
+        return whole, inputs
+    first.weight[:, : len(mean)] *= torch.tensor(scale)
+    first.bias -= first.weight[:, : len(mean)] @ torch.tensor(mean)
+    for parameter in last.parameters():
+        parameter /= whole.reward_scale
+    trial = 3 * torch.arange(8.0 * inputs).square().sin().view(8, -1)
+    return stack if torch.allclose(stack(trial), whole(trial), 1e-3, 1e-4) else whole, inputs
 
 
 def _one_stream(

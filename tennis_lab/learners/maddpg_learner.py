@@ -4,18 +4,20 @@ from typing import Any
 
 import numpy as np
 from scipy.special import softmax
+from torch import nn
 
 import tennis_agents as helper
 from tennis_agents import Array
 from tennis_lab.envs.contract import EnvSpec
 from tennis_lab.errors import SettingsError
+from tennis_lab.learners import descriptions
 from tennis_lab.learners.algorithm import Algorithm, check_buffer, check_memory
 from tennis_lab.learners.compiled import maddpg as twin
 from tennis_lab.learners.compiled.equality import changes_to
-from tennis_lab.learners.contract import LearnerWrapper, Metrics
+from tennis_lab.learners.contract import LearnerWrapper, Metrics, Networks
 from tennis_lab.learners.ensemble import Ensemble
 from tennis_lab.learners.extended import extended
-from tennis_lab.learners.folding import actors_of
+from tennis_lab.learners.folding import actors_of, critic_of
 from tennis_lab.learners.idle import idle_in_maddpg
 from tennis_lab.learners.inferring import InferredPolicies
 from tennis_lab.learners.parts import Parts
@@ -34,6 +36,7 @@ class MaddpgLearner(LearnerWrapper):
 
     def __init__(self, inner: Any, names: list[str]) -> None:
         super().__init__(inner)
+        self.names = names
         self.columns = [f"{kind}_loss_{name}" for kind in ("critic", "actor") for name in names]
         self.held: HeldPolicy | None = None
 
@@ -75,6 +78,22 @@ class MaddpgLearner(LearnerWrapper):
             "buffer_size": len(self.buffer),
             **dict.fromkeys(self.columns),
         }
+
+    def named_networks(self) -> Networks:
+        learner, networks = self._members[0], {}
+        for agent in learner.networks:
+            first, names = agent.members[0], [self.names[i] for i in agent.members]
+            owners = names[0] if len(names) == 1 else f"{names[0]} to {names[-1]}, shared"
+            owners = f"{' and '.join(names)}, shared" if len(names) == 2 else owners
+            networks[f"actor of {owners}"] = agent.actor, [learner.observation_sizes[first]]
+            sizes = learner.observation_sizes, learner.action_sizes
+            inputs = [sum(each[i] for i in learner.seen_by[first]) for each in sizes]
+            for kind, critic in zip(("critic", "twin critic"), agent.critics, strict=False):
+                networks[f"{kind} of {owners}"] = critic, inputs
+        return networks
+
+    def critics(self) -> list[tuple[nn.Module, int]]:
+        return [critic_of(self._members[0], agent) for agent in self.agents]
 
     def policy(self) -> NetworkPolicy:
         per_agent = list(zip(*map(actors_of, self._members), strict=True))
@@ -130,6 +149,12 @@ ALGORITHM = Algorithm(
     base=lambda: helper.MADDPG,
     settings_to_start=maddpg_settings,
     idle=idle_in_maddpg,
+    edits=lambda: changes_to("maddpg"),
+    describe=descriptions.of_maddpg,
+    main_settings=(
+        "discount n_steps soft_update actor_lr critic_lr batch_size buffer_size updates_per_step "
+        "warmup_steps noise noise_start noise_end noise_decay_steps reward_scale action_penalty"
+    ),
     panels={
         "Exploration": {"noise": "noise (sigma)", "saturation": "share of actions saturated"},
         "Critic loss": {"critic_loss_*": "*"},

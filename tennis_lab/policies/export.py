@@ -1,46 +1,27 @@
-"""Actors in forms that need nothing of ours: ONNX, and the course's own state dicts."""
+"""Networks in forms that need nothing of ours: ONNX, and the course's own state dicts."""
 
 import io
-import os
 import warnings
-from functools import partial
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
+from torch.nn import functional
 
-from tennis_lab.envs.registry import EnvSource, spec_of
-from tennis_lab.errors import SettingsError, TennisError, WeightsError, import_extra
-from tennis_lab.files import replacing
-from tennis_lab.policies.layers import (
-    NORM_EPSILON,
-    Layer,
-    fold_scales,
-    sizes,
-)
-from tennis_lab.policies.loading import WeightsSource, load
-from tennis_lab.policies.modules import Model, ModuleLayer
+from tennis_agents import through_tanh
+from tennis_lab.errors import TennisError, WeightsError, argument, import_extra
+from tennis_lab.policies.layers import NORM_EPSILON, Layer, fold_scales, sizes, through
+from tennis_lab.policies.modules import ModuleLayer
 from tennis_lab.policies.policy import NetworkPolicy
-from tennis_lab.policies.preprocessing import Preprocessing
-from tennis_lab.policies.weights import save_tensors
+from tennis_lab.policies.preprocessing import RECODINGS, Preprocessing
 
-FORMATS = ("onnx", "state-dict", "all")
-OPSET, IR_VERSION, TOLERANCE = 17, 8, 1e-3
-ONNX_OPERATORS: dict[str, tuple[str, dict[str, Any]]] = {
-    "linear": ("Gemm", {"transB": 1}),
-    "layer_norm": ("LayerNormalization", {"epsilon": NORM_EPSILON}),
-    "relu": ("Relu", {}),
-    "leaky_relu": ("LeakyRelu", {}),
-    "elu": ("Elu", {}),
-    "selu": ("Selu", {}),
-    "tanh": ("Tanh", {}),
-    "sigmoid": ("Sigmoid", {}),
-    "one_hot": ("Hardmax", {}),
-}
+OPSET, TOLERANCE = 17, 1e-3
 
 
-def _as_layers(actor: list[Layer]) -> list[Layer]:
+def as_layers(actor: list[Layer]) -> list[Layer]:
     """With the user's own network as plain layers, where it is a chain of them."""
     return [
         x
@@ -57,7 +38,7 @@ def course_state_dict(layers: list[Layer], discrete: bool = False) -> dict[str, 
     if kinds != (chain if discrete else [*chain, "tanh"]):
         raise WeightsError(
             f"A course network is linear layers, ReLU and an Actor's tanh, and this is "
-            f"{','.join(kinds)}. Export it with --format onnx."
+            f"{','.join(kinds)}. Export it with {argument('format', 'onnx')}."
         )
     return {
         f"fc{number}.{name}": torch.tensor(getattr(layer, name))
@@ -66,111 +47,133 @@ def course_state_dict(layers: list[Layer], discrete: bool = False) -> dict[str, 
     }
 
 
-def _traced_graph(onnx: Any, layer: ModuleLayer) -> Any:
-    file = io.BytesIO()
-    options: dict[str, Any] = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}}
-    export: Any = partial(torch.onnx.export, opset_version=OPSET, dynamo=False, **options)
+def _one_hot(x: Tensor) -> Tensor:
+    return (x.argmax(-1, keepdim=True) == torch.arange(x.shape[-1])).float()
+
+
+def _apply(layer: Layer, x: Tensor) -> Tensor:
+    """What `Layer` does in NumPy."""
+    if isinstance(layer, ModuleLayer):
+        return through_tanh(layer.network, x)[1] if layer.logits else layer.network(x)
+    weight, bias = torch.tensor(layer.weight), torch.tensor(layer.bias)
+    match layer.kind:
+        case "linear":
+            return functional.linear(x, weight, bias)
+        case "scale":
+            return x * weight + bias
+        case "layer_norm":
+            return functional.layer_norm(x, layer.shape, weight, bias, NORM_EPSILON)
+        case "expectation":
+            return (x.reshape(-1, *layer.shape).softmax(-1) * weight).sum(-1) + bias
+        case "leaky_relu":
+            return functional.leaky_relu(x, layer.slope)
+        case "one_hot":
+            return _one_hot(x)
+    return getattr(functional, layer.kind)(x)
+
+
+class _Network(nn.Module):
+    def __init__(self, layers: list[Layer]) -> None:
+        super().__init__()
+        self.layers = layers
+        self.own = nn.ModuleList(x.network for x in layers if isinstance(x, ModuleLayer))
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.layers:
+            x = _apply(layer, x)
+        return x
+
+
+class _Preprocessed(nn.Module):
+    """An actor that takes raw observations, and a memory that is all zeros as an episode begins.
+
+    The memory holds the count of steps, the outputs last given, and the network's last inputs.
+    """
+
+    def __init__(self, policy: NetworkPolicy, layers: list[Layer], widest_action: int) -> None:
+        super().__init__()
+        self.network, self.preprocessing = _Network(layers), policy.preprocessing
+        self.inputs, self.outputs = sizes(layers)
+        self.discrete, self.padding = policy.discrete, widest_action - self.outputs
+
+    def features(self, observations: Tensor) -> Tensor:
+        recoding = RECODINGS.get(self.preprocessing.recode)
+        return recoding.with_arrays(observations, torch) if recoding else observations
+
+    def forward(self, observations: Tensor, memory: Tensor | None = None) -> Any:
+        frame, settings = self.features(observations), self.preprocessing
+        if memory is None:
+            return self.network(frame)
+        steps, held, earlier = memory.split([1, self.outputs, self.inputs], dim=1)
+        if settings.previous_action:
+            action = _one_hot(held) * (steps > 0) if self.discrete else held
+            frame = torch.cat([frame, functional.pad(action, (0, self.padding))], dim=1)
+        kept = earlier[:, : self.inputs - self.inputs // settings.frames]
+        inputs = torch.where(
+            steps > 0, torch.cat([frame, kept], dim=1), frame.repeat(1, settings.frames)
+        )
+        due = steps.long() % settings.action_repeat == 0
+        outputs = torch.where(due, self.network(inputs), held)
+        return outputs, torch.cat([steps + 1, outputs, torch.where(due, inputs, earlier)], dim=1)
+
+
+def _traced(network: nn.Module, inputs: dict[str, int], outputs: Sequence[str]) -> bytes:
+    import_extra("onnx", "export")
+    file: Any = io.BytesIO()
+    examples = tuple(torch.zeros(2, size) for size in inputs.values())
+    names: dict[str, Any] = {"input_names": list(inputs), "output_names": list(outputs)}
+    names["dynamic_axes"] = {name: {0: "batch"} for name in (*inputs, *outputs)}
     with warnings.catch_warnings(action="ignore"):  # The newer exporter needs a further package.
-        export(layer.network, (torch.tensor(layer.probe()),), file)
-    return onnx.load_from_string(file.getvalue()).graph
-
-
-def onnx_model(layers: list[Layer]) -> bytes:
-    """A graph from `observations` (batch, feature) to `actions`, or to their values."""
-    onnx = import_extra("onnx", "export")
-    nodes, constants, current = [], [], "observations"
-    for index, layer in enumerate(layers):
-        result = "actions" if index == len(layers) - 1 else f"hidden{index}"
-        if isinstance(layer, ModuleLayer):
-            graph = onnx.compose.add_prefix_graph(_traced_graph(onnx, layer), f"network{index}.")
-            nodes.append(onnx.helper.make_node("Identity", [current], [graph.input[0].name]))
-            nodes += [
-                *graph.node,
-                onnx.helper.make_node("Identity", [graph.output[0].name], [result]),
-            ]
-            constants += graph.initializer
-            current = result
-            continue
-        if layer.kind == "expectation":  # Always last.
-            arrays = {"shape": np.array([-1, *layer.weight.shape]), "support": layer.weight[0]}
-            constants += [onnx.numpy_helper.from_array(x, name) for name, x in arrays.items()]
-            nodes += [
-                onnx.helper.make_node("Reshape", [current, "shape"], ["logits"]),
-                onnx.helper.make_node("Softmax", ["logits"], ["probabilities"]),
-                onnx.helper.make_node("MatMul", ["probabilities", "support"], ["actions"]),
-            ]
-            break
-        if layer.kind == "scale":
-            layer = Layer("linear", np.diag(layer.weight), layer.bias)
-        arrays = (
-            {f"weight{index}": layer.weight, f"bias{index}": layer.bias} if layer.bias.size else {}
+        torch.onnx.export(
+            network.eval(), examples, file, opset_version=OPSET, dynamo=False, **names
         )
-        constants += [onnx.numpy_helper.from_array(each, name) for name, each in arrays.items()]
-        operator, attributes = ONNX_OPERATORS[layer.kind]
-        attributes = {"alpha": layer.slope} if layer.kind == "leaky_relu" else attributes
-        nodes.append(onnx.helper.make_node(operator, [current, *arrays], [result], **attributes))
-        current = result
-    ends = [
-        [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", size])]
-        for name, size in zip(("observations", "actions"), sizes(layers), strict=True)
-    ]
-    model = onnx.helper.make_model(
-        onnx.helper.make_graph(nodes, "actor", *ends, constants),
-        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="tennis-agents",
-    )
-    onnx.checker.check_model(model)
-    return model.SerializeToString()
+    return file.getvalue()
 
 
-def _check_with_runtime(model: bytes, policy: NetworkPolicy, agent: int) -> None:
+def _session(model: bytes) -> Any:
     runtime = import_extra("onnxruntime", "export")
-    shape = (256, sizes(policy.actor(agent))[0])
-    observations = np.random.default_rng(0).standard_normal(shape, np.float32)
-    session = runtime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    actions = session.run(None, {"observations": observations})[0]
-    if not np.allclose(actions, policy.action(agent, observations), TOLERANCE, TOLERANCE):
-        raise TennisError("onnxruntime does not give this actor's actions, so nothing was written.")
+    return runtime.InferenceSession(model, providers=["CPUExecutionProvider"])
 
 
-def export(
-    *weights: WeightsSource,
-    out: str | os.PathLike[str],
-    format: str = "all",
-    layers: str | None = None,
-    env: EnvSource | None = None,
-    model: Model | None = None,
-) -> list[Path]:
-    """Write actor_0, actor_1, ... into the folder `out`, as "onnx", "state-dict" or "all"."""
-    if format not in FORMATS:
-        raise SettingsError(f"format must be onnx, state-dict or all, not {format!r}.")
-    policy, folder = load(*weights, layers=layers, env=env, model=model), Path(out)
-    needed = [
-        name for name, x in vars(policy.preprocessing).items() if x != getattr(Preprocessing, name)
-    ]
-    if needed := needed + ["ensemble"] * bool(policy.ensemble_actors):
-        raise WeightsError(
-            f"These weights need {' and '.join(needed)} around their network, and an export is "
-            "the network alone. Play them with tennis_lab.load, or train without those settings."
+def _check(agrees: bool) -> None:
+    if not agrees:
+        raise TennisError(
+            "onnxruntime does not give this network's outputs, so nothing was written."
         )
-    contents: dict[Path, Any] = {}
-    # Other people's single file plays both rackets, so it gives two files as well.
-    agents = len(policy.actors) if policy.env else len(spec_of(env or "tennis").agents)
-    for agent in range(max(len(policy.actors), agents)):
-        actor = _as_layers(policy.actor(agent))
-        if format != "onnx":
-            contents[folder / f"actor_{agent}.pth"] = course_state_dict(actor, policy.discrete)
-        if format != "state-dict":
-            contents[folder / f"actor_{agent}.onnx"] = graph = onnx_model(actor)
-            _check_with_runtime(graph, policy, agent)
-    if taken := [path for path in contents if path.exists()]:
-        raise TennisError(f"{taken[0]} already exists. Remove it, or choose another --out.")
-    folder.mkdir(parents=True, exist_ok=True)
-    for path, content in contents.items():
-        if isinstance(content, bytes):
-            with replacing(path) as file:
-                file.write(content)
-        else:
-            save_tensors(path, content)
-    return list(contents)
+
+
+def onnx_model(layers: list[Layer], names: tuple[str, str] = ("observations", "actions")) -> bytes:
+    """A graph from (batch, feature) to actions or values, checked against the layers."""
+    model = _traced(_Network(layers), {names[0]: sizes(layers)[0]}, names[1:])
+    inputs = np.random.default_rng(0).standard_normal((256, sizes(layers)[0]), np.float32)
+    found = _session(model).run(None, {names[0]: inputs})[0]
+    _check(np.allclose(found, through(layers, inputs), TOLERANCE, TOLERANCE))
+    return model
+
+
+def onnx_actor(policy: NetworkPolicy, agent: int) -> bytes:
+    """One agent's actor with its preprocessing, checked over a few steps against the policy."""
+    layers, settings = as_layers(policy.actor(agent)), policy.preprocessing
+    if settings == Preprocessing():
+        return onnx_model(layers)
+    widest = max(sizes(actor)[1] for actor in policy.actors)
+    actor, recoding = _Preprocessed(policy, layers, widest), RECODINGS.get(settings.recode)
+    raw = actor.inputs // settings.frames - widest * settings.previous_action
+    inputs = {"observations": recoding.raw_size if recoding else raw}
+    if replace(settings, recode="none") != Preprocessing():
+        inputs["memory"] = 1 + actor.outputs + actor.inputs
+    model = _traced(actor, inputs, ["actions", "next_memory"][: len(inputs)])
+
+    session, rng, original = _session(model), np.random.default_rng(0), replace(policy)
+    given = {name: np.zeros((64, size), np.float32) for name, size in inputs.items()}
+    agreed = []
+    for _ in range(3 * settings.action_repeat):
+        given["observations"] = observations = rng.random(given["observations"].shape, np.float32)
+        found, *memory = session.run(None, given)
+        given |= dict(zip(["memory"], memory, strict=False))
+        everyone = observations[:, None].repeat(len(policy.actors), axis=1)
+        expected = original(everyone)[:, agent % len(policy.actors), : actor.outputs]
+        found = _one_hot(torch.tensor(found)).numpy() if policy.discrete else found
+        agreed.append(np.isclose(found, expected, TOLERANCE, TOLERANCE).all(axis=1))
+    _check(np.mean(agreed) > 0.97)  # Rounding can tip a choice between two equal actions.
+    return model

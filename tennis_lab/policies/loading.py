@@ -1,7 +1,6 @@
 """From whatever names some weights to a policy that plays them."""
 
 import os
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,9 +9,10 @@ import numpy as np
 from tennis_lab.envs.installed import present_name
 from tennis_lab.envs.labels import split_label
 from tennis_lab.envs.registry import EnvSource, is_safe_to_open, spec_of
-from tennis_lab.errors import WeightsError
-from tennis_lab.files import has_stamp
+from tennis_lab.errors import WeightsError, argument
+from tennis_lab.files import has_stamp, own_runs
 from tennis_lab.policies.foreign import foreign_actors, modelled_actors
+from tennis_lab.policies.layers import Array
 from tennis_lab.policies.mixing import mixed
 from tennis_lab.policies.modules import Model
 from tennis_lab.policies.policy import NetworkPolicy, Policy
@@ -35,7 +35,9 @@ def weights_path(source: str | os.PathLike[str]) -> Path:
             return candidate
     if path.is_dir():
         raise WeightsError(f"{path} is a folder with no best.pt. Name the weight files in it.")
-    raise WeightsError(f"There is no file {path}. The shipped weights are: {', '.join(shipped)}.")
+    raise WeightsError(
+        f"There is no file {path}. {own_runs()}The shipped weights are: {', '.join(shipped)}."
+    )
 
 
 def _load_file(
@@ -77,6 +79,8 @@ def load(
     """
     if layers and model:
         raise WeightsError("layers and model each state the forward pass. Give one of them.")
+    if any(given is None for given in weights):
+        raise WeightsError("There are no weights here, only None. Did loading them fail?")
     sources = [
         source
         for given in weights
@@ -86,7 +90,15 @@ def load(
         raise WeightsError("Name at least one weight file.")
     patterns, paths = zip(*map(_pattern_and_path, sources), strict=True)
     policies = [_load_file(path, layers, env, model) for path in paths]
-    return policies[0] if patterns == (None,) else mixed(policies, patterns)
+    policy = policies[0] if patterns == (None,) else mixed(policies, patterns)
+    policy.source = " and ".join(map(_shown, paths))
+    return policy
+
+
+def _shown(source: str | os.PathLike[str]) -> str:
+    path = weights_path(source)
+    ours = path.resolve().parent == SHIPPED.resolve()
+    return f"the shipped {path.name}" if ours else str(path)
 
 
 def _pattern_and_path(source: str | os.PathLike[str]) -> tuple[str | None, str | os.PathLike[str]]:
@@ -115,7 +127,19 @@ def playable(
         return policy
     if hasattr(policy, "reset"):
         raise WeightsError("A policy with memory must be batched, to keep environments apart.")
-    return lambda observations: np.stack([np.asarray(policy(each)) for each in observations])
+
+    def one_by_one(observations: Array) -> Array:
+        return np.stack([np.asarray(policy(each)) for each in observations])
+
+    one_by_one.__name__ = getattr(policy, "__name__", type(policy).__name__)
+    return one_by_one
+
+
+def source_of(policy: Policy) -> str:
+    """Whose play a score or an animation shows."""
+    if isinstance(policy, NetworkPolicy):
+        return policy.source
+    return f"the function {getattr(policy, '__name__', type(policy).__name__)}"
 
 
 def env_for(policy: Policy) -> str:
@@ -123,7 +147,7 @@ def env_for(policy: Policy) -> str:
     trained_on = policy.env if isinstance(policy, NetworkPolicy) else None
     if trained_on and not is_safe_to_open(trained_on):
         present = present_name(split_label(trained_on)[0])
-        flag = f"--env {shlex.quote(present or trained_on)}"
+        flag = argument("env", present or trained_on)
         advice = "from Python" if trained_on.startswith("factory:") else f"if it is yours: {flag}"
         advice = f"by its present name: {flag}" if present else advice
         raise WeightsError(

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 import tennis_agents as helper
-from tennis_lab.errors import WeightsError
+from tennis_lab.errors import WeightsError, argument
 from tennis_lab.policies.layers import Array, Layer
 from tennis_lab.policies.tracing import traced
 from tennis_lab.provenance.references import Reference, label_of, resolve
@@ -154,7 +154,7 @@ def layer_from(stored: dict[str, Any], model: Model | None) -> Layer:
         name = stored["class"].rpartition(":")[2].rpartition(".")[2]
         raise WeightsError(
             f"These weights need their network's class, {stored['class']}, which a file may not "
-            f"import. Name it: --model FILE.py:{name}, or in Python model={name}."
+            f"import. Name it: {argument('model', f'FILE.py:{name}')}"
         )
     inputs, outputs = stored["inputs"].numpy(), stored["outputs"].numpy()
     source = pkgutil.resolve_name(stored["class"]) if model is None else model

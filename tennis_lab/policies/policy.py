@@ -34,6 +34,7 @@ class NetworkPolicy:
     ensemble_actors: list[list[list[Layer]]] = field(default_factory=list)  # All but the first.
     sides: list[int] = field(default_factory=list)  # Teammates have the same, and draw together.
     agents: list[str] = field(default_factory=list)  # Their names.
+    source: str = ""  # Where `load` found it.
 
     def __post_init__(self) -> None:
         self._hold = Hold(self.preprocessing.action_repeat)
@@ -159,4 +160,6 @@ class NetworkPolicy:
             for actor in self.actors
         ]
         shapes = " and ".join("-".join(map(str, each)) for each in widths)
-        return f"NetworkPolicy({shapes}{', for every agent' if len(widths) == 1 else ''})"
+        notes = ", for every agent" * (len(widths) == 1)
+        notes += f", from {self.source}" * bool(self.source)
+        return f"NetworkPolicy({shapes}{notes})"

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from tennis_lab.envs.registry import EnvSource, env_label
-from tennis_lab.errors import RunFolderError
+from tennis_lab.errors import RunFolderError, argument
 from tennis_lab.files import write_json
 from tennis_lab.learners.compiled.equality import changes_to
 from tennis_lab.studies.identity import has_settings
@@ -44,7 +44,8 @@ def inherited_keys(
     if inherited:
         logger.warning(
             f"{folder} holds runs from a release that did not record its code. They are kept, and "
-            "will not be run again. For results of the present code alone, choose another --out."
+            f"will not be run again. For results of the present code alone, choose another "
+            f"{argument('out')}."
         )
     return inherited
 
@@ -67,7 +68,7 @@ def prepare(folder: Path) -> dict[str, Any]:
         n for n in ("config.json", "results.csv", "curves.csv") if (folder / n).exists()
     ]:
         raise RunFolderError(
-            f"{folder} holds a {taken[0]} that is no study's. Choose another --out."
+            f"{folder} holds a {taken[0]} that is no study's. Choose another {argument('out')}."
         )
     folder.mkdir(parents=True, exist_ok=True)
     return plan

@@ -14,7 +14,7 @@ from tennis_lab.display import study_plots
 from tennis_lab.display.style import Picture
 from tennis_lab.errors import RunFolderError, SettingsError, suggestion
 from tennis_lab.files import has_stamp, read_json, replacing
-from tennis_lab.studies import comparison, statistics
+from tennis_lab.studies import comparison, statistics, verdicts
 from tennis_lab.studies.job import EVALUATED, SUMMARISED
 from tennis_lab.training.tables import read_csv
 
@@ -28,7 +28,6 @@ NUMBERS = {
     ],
     "curves.csv": CURVE_COLUMNS[1:],
 }
-MEASURE_NAMES = {"mean_100": "last mean score", "best_mean_100": "best mean score"}
 NOT_RUN, BAND_POINTS = "not run", 100
 MATCHES_FILE = "matches.csv"
 
@@ -183,17 +182,18 @@ class Study:
             rows.append(row)
         return pd.DataFrame(rows)
 
-    def _measured(self, arm: str, measure: str) -> pd.Series:
+    def measured(self, arm: str, measure: str) -> pd.Series:
+        """One figure for each seed of an arm."""
         settings = {each["name"]: each["settings"] for each in self.plan["arms"]}
         return comparison.measured(self.runs, arm, measure, settings.get(arm))
 
     def mean(self, arm: str, measure: str) -> statistics.Estimate:
         """An arm's mean over seeds, and the ends of its 95% interval."""
-        return comparison.mean_interval(self._measured(arm, measure))
+        return comparison.mean_interval(self.measured(arm, measure))
 
     def difference(self, arm: str, reference: str, measure: str) -> statistics.Estimate:
         """An arm's mean less another's, and the ends of its 95% interval."""
-        return comparison.difference(*(self._measured(x, measure) for x in (arm, reference)))
+        return comparison.difference(*(self.measured(x, measure) for x in (arm, reference)))
 
     def differences(self, reference: str, measure: str = "steps_to_solve") -> pd.DataFrame:
         """Every other arm against one."""
@@ -201,8 +201,14 @@ class Study:
         rows = [(arm, *self.difference(arm, reference, measure)) for arm in others]
         return pd.DataFrame(rows, columns=["arm", "difference", "low", "high"])
 
+    def verdicts(self, reference: str | None = None, measure: str | None = None) -> list[str]:
+        """For each other arm, a sentence: better than the first, worse, or cannot tell."""
+        names = [arm["name"] for arm in self.plan["arms"]]
+        reference, measure = reference or names[0], measure or verdicts.main_measure(self)
+        return [verdicts.sentence(self, x, reference, measure) for x in names if x != reference]
+
     def plot_differences(self, reference: str, measure: str = "steps_to_solve") -> Picture:
-        name = MEASURE_NAMES.get(measure, measure.replace("_", " "))
+        name = verdicts.MEASURE_NAMES.get(measure, measure.replace("_", " "))
         label = f'{name}: difference from "{reference}"'
         return study_plots.differences(self.differences(reference, measure), label)
 
@@ -240,14 +246,15 @@ class Study:
         table = {"Arm": list(summary["arm"]), "Solved" if self.has_goal else "Runs": counts}
         if self.has_goal:
             table["% solved"] = column("share_solved", 0, 100)
-            for measure in MEASURES:
+            for measure in reversed(MEASURES):
                 name = f"{measure}_to_solve_{statistic}"
                 table[measure.capitalize()] = column(name, int(measure == "seconds"))
         return pd.DataFrame(table | {"Evaluation": column(f"evaluation_{statistic}", 2)})
 
     def page_table(self, statistic: str = "median") -> pd.DataFrame:
         table = self.table(statistic).set_index("Arm")
-        return table.map(_unbroken).reset_index()
+        names = {"Arm": "Variant", "Evaluation": "Score of best weights"}
+        return table.map(_unbroken).reset_index().rename(columns=names)
 
     @property
     def has_goal(self) -> bool:
@@ -275,7 +282,8 @@ class Study:
         )
 
     def __repr__(self) -> str:
-        return f"{self.table().to_string(index=False)}\n{self._caption()}\nFolder: {self.folder}"
+        table = self.table().to_string(index=False)
+        return "\n".join([table, self._caption(), *self.verdicts(), f"Folder: {self.folder}"])
 
     def _repr_html_(self) -> str:
         return (

@@ -4,7 +4,7 @@ import itertools
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from tennis_lab.errors import SettingsError
+from tennis_lab.errors import ON_COMMAND_LINE, SettingsError, argument
 from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.recipes.settings import setting_name
 from tennis_lab.recipes.spelling import without_repeats
@@ -61,7 +61,9 @@ def _dimension(name: str, given: Any, recipe: Recipe) -> Dimension:
 def read_space(given: dict[str, Any], recipe: Recipe) -> dict[str, Dimension]:
     """Each value is a list, a table of low, high and log, or text: "a,b,c" or "LOW:HIGH[:log]"."""
     if not given:
-        raise SettingsError("Name a setting to search, such as --search actor_lr=1e-4:1e-2:log")
+        example = "actor_lr=1e-4:1e-2:log"
+        ranges = example if ON_COMMAND_LINE.get() else dict([example.split("=")])
+        raise SettingsError(f"Name a setting to search, such as {argument('search', ranges)}")
     without_repeats(given, " in the search")
     named = {setting_name(name, recipe.fields): each for name, each in given.items()}
     return {name: _dimension(name, each, recipe) for name, each in named.items()}

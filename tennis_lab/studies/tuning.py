@@ -17,7 +17,14 @@ import pandas as pd
 from tqdm import tqdm
 
 from tennis_lab.envs.registry import EnvSource, check_env, default_recipe, env_label
-from tennis_lab.errors import RunFolderError, SettingsError, TennisError, import_extra
+from tennis_lab.errors import (
+    ON_COMMAND_LINE,
+    RunFolderError,
+    SettingsError,
+    TennisError,
+    argument,
+    import_extra,
+)
 from tennis_lab.files import replacing, sole_writer
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.registry import ALGORITHMS
@@ -56,6 +63,11 @@ class Tuning:
         states = self.trials["state"].str.lower().value_counts()
         counts = ", ".join(f"{count} {state}" for state, count in states.items())
         command = shlex.join(["tennis", "train", *self.flags, "--recipe", str(self.recipe_file)])
+        if not ON_COMMAND_LINE.get():
+            pairs = zip(self.flags[::2], self.flags[1::2], strict=True)
+            given = [argument(flag[2:].replace("-", "_"), value) for flag, value in pairs]
+            given.append(argument("recipe", str(self.recipe_file)))
+            command = f"tennis_lab.train({', '.join(given)})"
         in_python = f"tennis_lab.train, with your own code and recipe={str(self.recipe_file)!r}"
         return (
             f"Trials: {counts}. Winner: {self.winner}\nOn fresh seeds:\n{self.confirmation!r}\n"
@@ -75,7 +87,9 @@ def run_cost(result: dict[str, Any], objective: str, budget: float | None = None
     if result["solved"]:
         return result[f"{objective}_to_solve"]
     if (goal := result["solved_at"]) is None:
-        raise SettingsError("This game has no solving score. Use --objective evaluation.")
+        raise SettingsError(
+            f"This game has no solving score. Use {argument('objective', 'evaluation')}."
+        )
     means = [result.get("best_mean_100"), result.get("mean_100"), goal - UNLIMITED]
     shortfall = max(goal - next(x for x in means if x is not None), 0) / (abs(goal) or 1)
     factor = 2 + shortfall if shortfall <= 1 else 3 + math.log(shortfall)
@@ -227,7 +241,8 @@ def _check_database(path: Path) -> None:
         found = str(error)
     if found != "ok":
         raise RunFolderError(
-            f"{path} is damaged: {' '.join(found.split())}. Restore it, or choose another --out."
+            f"{path} is damaged: {' '.join(found.split())}. Restore it, or "
+            f"choose another {argument('out')}."
         )
 
 
@@ -245,11 +260,13 @@ def _open_search(folder: Path, question: str) -> Any:
         pruner=optuna.pruners.MedianPruner(n_startup_trials=5, n_warmup_steps=1),
     )
     if not record.trials and any(folder.glob("runs/trial*")):
-        raise RunFolderError(f"{path} has lost its trials. Restore it, or choose another --out.")
+        raise RunFolderError(
+            f"{path} has lost its trials. Restore it, or choose another {argument('out')}."
+        )
     if record.user_attrs.get("question", question) != question:
         raise RunFolderError(
             f"{folder} holds a search with other settings, code, ranges, seeds or objective. "
-            "Choose another --out."
+            f"Choose another {argument('out')}."
         )
     record.set_user_attr("question", question)
     # Seeded by its length, so that a resumed search does not draw its first trials again.

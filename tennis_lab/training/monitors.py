@@ -77,17 +77,15 @@ class TensorBoard(Listener):
 
 
 class LivePlot(Listener):
-    """Redraws one picture in a notebook cell, spending at most a fifth of the time on it."""
+    """Redraws one picture in a notebook cell. The run's clock stands still while it draws."""
 
     def __init__(self, folder: Path, panels: Panels | None = None) -> None:
-        from IPython.display import display
+        from tennis_lab.display.live import LivePicture
 
-        self.panels = panels
+        self.panels, self.picture = panels, LivePicture()
         # A resumed run's plot begins with what its folder already holds.
         self.episodes: list[Row] = self._rows(folder / "episodes.csv")
         self.updates: list[Row] = self._rows(folder / "updates.csv")
-        self.handle = display({"text/plain": "Starting..."}, raw=True, display_id=True)
-        self.next_draw = 0.0
 
     @staticmethod
     def _rows(path: Path) -> list[Row]:
@@ -96,23 +94,19 @@ class LivePlot(Listener):
     def on_report(self, loop: Loop, report: Report) -> None:
         self.episodes += report.episodes
         self.updates.append(report.updates)
-        if time.perf_counter() >= self.next_draw:
+        if self.picture.is_due(loop.progress.mean, loop.env.spec.solved_at):
             self._draw(loop)
 
     def on_finish(self, loop: Loop) -> None:
         self._draw(loop)
 
     def _draw(self, loop: Loop) -> None:
-        import pandas as pd
+        with loop.progress.clock_stopped(), self.picture.drawing() as show:
+            import pandas as pd
 
-        from tennis_lab.display.run_plots import overview
+            from tennis_lab.display.run_plots import overview
 
-        began, solve = time.perf_counter(), loop.progress.solve or {}
-        frames = pd.DataFrame(self.episodes), pd.DataFrame(self.updates)
-        picture = overview(
-            *frames, loop.env.spec.solved_at, solve.get("solving_episode"), self.panels
-        )
-        if self.handle:  # None outside IPython.
-            self.handle.update(picture)
-        now = time.perf_counter()
-        self.next_draw = now + 4 * (now - began)
+            solve = loop.progress.solve or {}
+            frames = pd.DataFrame(self.episodes), pd.DataFrame(self.updates)
+            marks = loop.env.spec.solved_at, solve.get("solving_episode")
+            show(overview(*frames, *marks, self.panels, solve.get("episodes_to_solve")))

@@ -2,6 +2,8 @@
 
 import time
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,14 @@ class Progress:
 
     def start_clock(self) -> None:
         self._clock_start = time.perf_counter()
+
+    @contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        began = time.perf_counter()
+        try:
+            yield
+        finally:
+            self._earlier_seconds -= time.perf_counter() - began
 
     @property
     def seconds(self) -> float:

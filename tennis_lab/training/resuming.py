@@ -2,25 +2,28 @@
 
 import dataclasses
 import logging
+import math
 import os
-import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tennis_lab.envs.registry import EnvSource, env_label, is_safe_to_open
-from tennis_lab.errors import RunFolderError, WeightsError
+from tennis_lab.errors import ON_COMMAND_LINE, RunFolderError, WeightsError, argument
 from tennis_lab.files import has_stamp
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.registry import ALGORITHMS
 from tennis_lab.learners.warm_start import Start
 from tennis_lab.policies.weights import read_tensors
+from tennis_lab.provenance.references import label_of
 from tennis_lab.recipes.catalogue import RecipeSource, plan_run, read_start
 from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.recipes.settings import STOPPING
 from tennis_lab.recipes.spelling import usual_name
 from tennis_lab.training.loop import Loop
+from tennis_lab.training.progress import WINDOW
 from tennis_lab.training.run import Run, read_config
 from tennis_lab.training.tables import Table
 from tennis_lab.values import read_seed
@@ -29,14 +32,50 @@ logger = logging.getLogger("tennis_lab")
 START_FILE = "start.pt"
 
 
+def _as_typed(code: Any) -> str:
+    """The name by which the user's notebook or script knows a class or a function."""
+    names = vars(sys.modules["__main__"])
+    if own := [name for name, x in names.items() if x is code and not name.startswith("_")]:
+        return own[0]
+    return label_of(code).removeprefix("__main__:").replace(":", ".")
+
+
+def line_to_resume(out: str | os.PathLike[str], **arguments: Any) -> str:
+    """The command, or the line of Python, that goes on with a run."""
+    given = {"out": os.fspath(out), "resume": True} | arguments
+    words = [f"{k}={_as_typed(x)}" if callable(x) else argument(k, x) for k, x in given.items()]
+    if ON_COMMAND_LINE.get():
+        return " ".join(["tennis train", *words])
+    return f"tennis_lab.train({', '.join(words)})"
+
+
+def room_to_train(run: Run) -> dict[str, Any]:
+    """The changes without which a resumed run would stop before its first step."""
+    settings, summary = run.config["settings"], run.summary
+    changes: dict[str, Any] = {}
+    if settings["target_score"] is None:
+        finished = settings["stop_when_solved"] and run.solved
+    else:
+        mean = summary["mean_100"]
+        finished = summary["episodes"] >= WINDOW and mean >= settings["target_score"]
+    if finished:
+        changes["stop_when_solved"] = False
+    for unit in ("steps", "episodes", "seconds"):
+        if (limit := settings[f"max_{unit}"]) is not None and summary[unit] >= limit:
+            changes[f"max_{unit}"] = 2 * math.ceil(summary[unit])
+    return changes
+
+
 def _stored_recipe(stored: dict[str, Any], parts: dict[str, Any], out: Path) -> Recipe:
     labels = stored.get("parts", {})
     if missing := {name: label for name, label in labels.items() if parts.get(name) is None}:
-        flag = f" --learner {labels['learner']}" if set(missing) == {"learner"} else ""
         given = ", ".join(f"{name}={label.rpartition(':')[2]}" for name, label in missing.items())
+        if ON_COMMAND_LINE.get():
+            alone = set(missing) == {"learner"}
+            given = argument("learner", labels["learner"]) if alone else f"from Python, {given}"
         raise RunFolderError(
             f"{out} was trained with code of your own, which a stored file may not import. "
-            f"Give it again: {given}{f', or{flag}' if flag else ''}"
+            f"Give it again: {given}"
         )
     algorithm = stored.get("algorithm", "maddpg")
     blank = Recipe.blank("", algorithm if algorithm in ALGORITHMS else "maddpg").changed(parts)
@@ -57,7 +96,9 @@ def _stored_start(
     began = stored.get("start_from")
     start, rest = read_start(env, {"start_from": began and out / START_FILE} | changes)
     if start and start.digest != (began or {}).get("digest"):
-        raise RunFolderError(f"{out} did not start from {start.label}. Choose another --out.")
+        raise RunFolderError(
+            f"{out} did not start from {start.label}. Choose another {argument('out')}."
+        )
     return (start._replace(label=began["weights"]) if start and began else None), rest
 
 
@@ -69,15 +110,14 @@ def plan_to_resume(
     changes: dict[str, Any],
 ) -> tuple[EnvSource, Recipe, int]:
     if out is None:
-        raise RunFolderError("To resume, name the run's folder with --out.")
+        raise RunFolderError(f"To resume, name the run's folder with {argument('out')}.")
     stored = read_config(Path(out))
     if env is None and stored["env"].startswith("factory:"):
         raise RunFolderError(f"{out} was trained on a Python factory. Give that factory as env.")
     if env is None and not is_safe_to_open(stored["env"]):
-        command = ["tennis", "train", "--out", os.fspath(out), "--resume", "--env", stored["env"]]
         raise RunFolderError(
             f"{out} names a game that a stored file may not import or launch. If it is yours, give "
-            f"it again as env: {shlex.join(command)}"
+            f"it again as env: {line_to_resume(out, env=stored['env'])}"
         )
     env, seed = env or stored["env"], read_seed(stored["seed"] if seed is None else seed)
     parts = {name: part for name, part in changes.items() if name in Parts._fields}
@@ -144,7 +184,7 @@ def load_checkpoint(
     if has_lost_its_checkpoint(folder):
         raise RunFolderError(
             f"{folder} has no checkpoint.pt, so it cannot be resumed, and is left as it is. Its "
-            "weights can still be scored. To train again, choose another --out."
+            f"weights can still be scored. To train again, choose another {argument('out')}."
         )
     state: dict[str, Any] = {"rows": dict.fromkeys(tables, 0)}
     foreign = f"{path} is another run's checkpoint"

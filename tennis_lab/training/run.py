@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tennis_lab.errors import RunFolderError
-from tennis_lab.files import has_stamp, is_being_written, read_json
+from tennis_lab.files import has_stamp, is_being_written, own_runs, read_json
 from tennis_lab.training.tables import read_table
 
 if TYPE_CHECKING:
@@ -20,7 +20,9 @@ def read_config(folder: Path) -> dict[str, Any]:
     path = folder / "config.json"
     config = read_json(path) if path.is_file() else None
     if config is None or not has_stamp(config, "run", path, RunFolderError):
-        raise RunFolderError(f"{folder} is not a run folder: it has no config.json of ours.")
+        raise RunFolderError(
+            f"{folder} is not a run folder: it has no config.json of ours. {own_runs()}".strip()
+        )
     return config
 
 
@@ -41,6 +43,7 @@ class Run:
         self.config = read_config(self.folder)
         # The user's own networks, while the process that trained them lasts. See `load`.
         self.networks: list[Any] = []
+        self.env: Any = None  # The same for its game, which a stored file may not open.
         summary = self.folder / "summary.json"
         self.summary: dict[str, Any] = (
             read_json(summary) if summary.exists() else {"status": "not started", "solved": False}
@@ -101,7 +104,8 @@ class Run:
         from tennis_lab.display.run_plots import overview
 
         marks = self.summary.get("solved_at"), self.summary.get("solving_episode")
-        return overview(self.episodes, self.updates, *marks, panels_of(self.config))
+        started = self.summary.get("episodes_to_solve")
+        return overview(self.episodes, self.updates, *marks, panels_of(self.config), started)
 
     def outcome(self) -> str:
         """How the run ended, in a sentence."""
@@ -116,7 +120,14 @@ class Run:
             )
             if summary["status"] == "solved":
                 return text
-        elif summary["status"] == "running":
+            ending = (
+                "" if summary["status"] == "out of budget" else f" Status: {summary['status']}."
+            )
+            return (
+                f"{text} It went on to {summary['steps']:,} steps and a mean score of "
+                f"{summary['mean_100']:.3f}.{ending}"
+            )
+        if summary["status"] == "running":
             text = f"Training on {where}."
         else:
             verb = "Did not solve" if summary["solved_at"] is not None else "Trained on"

@@ -13,12 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from tennis_lab.compiling import compile_notice
-from tennis_lab.envs.registry import EnvSource, env_label, make_env
-from tennis_lab.errors import DivergedError, RunFolderError
+from tennis_lab.envs.registry import EnvSource, env_label, is_safe_to_open, make_env
+from tennis_lab.errors import DivergedError, RunFolderError, argument
 from tennis_lab.files import sole_writer, stamp, write_json
+from tennis_lab.learners.parts import Parts
 from tennis_lab.policies.weights import save_policy
 from tennis_lab.recipes.catalogue import RecipeSource, plan_run
 from tennis_lab.recipes.recipe import Recipe
+from tennis_lab.training.architecture import LEARNER_FILE, learner_record
 from tennis_lab.training.assembly import (
     RunCode,
     choose_engine,
@@ -30,7 +32,13 @@ from tennis_lab.training.loop import Listener, Loop
 from tennis_lab.training.monitors import LivePlot, ProgressBar, TensorBoard
 from tennis_lab.training.process import limited_threads, seeded
 from tennis_lab.training.recorder import Recorder
-from tennis_lab.training.resuming import START_FILE, earlier_code, plan_to_resume
+from tennis_lab.training.resuming import (
+    START_FILE,
+    earlier_code,
+    line_to_resume,
+    plan_to_resume,
+    room_to_train,
+)
 from tennis_lab.training.run import Run, read_config
 from tennis_lab.training.selection import choosing_score
 from tennis_lab.training.snapshots import (
@@ -46,11 +54,6 @@ RUN_FILES = (
     *("config.json", "summary.json", "episodes.csv", "updates.csv"),
     *("best.pt", "latest.pt", "checkpoint.pt", START_FILE),
 )
-TO_GO_ON = {
-    "solved": "turn stop_when_solved off, or give a target_score",
-    "reached target": "give a higher target_score, or turn stop_when_solved off",
-    "out of budget": "raise max_steps, max_episodes or max_seconds",
-}
 
 
 def train(
@@ -84,7 +87,9 @@ def train(
             for notice in plan.without_effect.values():
                 logger.warning(notice)
         display = "live" if live else "bar" if progress else None
-        run = run_plan(env, plan, seed, out, resume, listeners, display)
+        parts = {name: x for name, x in settings.items() if name in Parts._fields and x}
+        env = env if callable(env) else os.fspath(env)
+        run = run_plan(env, plan, seed, out, resume, listeners, display, parts)
     if run.summary["status"] == "diverged":
         raise DivergedError(
             f"A loss became NaN or infinite at step {run.summary['steps']:,}, so training stopped. "
@@ -102,7 +107,9 @@ def run_plan(
     resume: bool,
     listeners: Sequence[Listener] = (),
     display: str | None = None,
+    parts: dict[str, Any] | None = None,
 ) -> Run:
+    """`parts` are the user's own code as they named it, for the line that resumes the run."""
     began = time.perf_counter()
     if out is not None and not resume:
         _refuse_to_overwrite(Path(out))
@@ -143,6 +150,7 @@ def run_plan(
             if plan.start and not resume:  # So that resuming does not need the original.
                 save_policy(plan.start.policy, folder / START_FILE)
             write_json(folder / "config.json", config)
+            write_json(folder / LEARNER_FILE, learner_record(learner, plan, game.spec))
             watchers: list[Listener] = [recorder, *listeners]
             if plan.run.tensorboard:
                 watchers.append(TensorBoard(folder, loop.progress.steps))
@@ -157,8 +165,6 @@ def run_plan(
             except Exception as error:
                 error.add_note(f"The run's first {loop.progress.steps:,} steps are in {folder}.")
                 raise
-        if resume and loop.progress.steps == steps_before and loop.status in TO_GO_ON:
-            logger.warning(f"Nothing was left to train. To go on, {TO_GO_ON[loop.status]}.")
         if (
             engine == "torch"
             and loop.resumable
@@ -170,7 +176,13 @@ def run_plan(
         logger.warning(f"Stopped by {signal.Signals(fatal).name}. The run is saved in {folder}.")
         signal.raise_signal(fatal)
     run = Run(folder)
-    run.networks = networks_in(recorder.latest)
+    run.networks, run.env = networks_in(recorder.latest), env
+    idle = resume and loop.progress.steps == steps_before and loop.status != "diverged"
+    if idle or loop.signals.received or loop.status == "interrupted":
+        again: dict[str, Any] = {} if is_safe_to_open(env_label(env)) else {"env": env}
+        again |= (parts or {}) | room_to_train(run) | ({"live": True} if display == "live" else {})
+        stopped = "Nothing was left to train" if idle else "Interrupted, and saved"
+        logger.warning(f"{stopped}. To go on: {line_to_resume(folder, **again)}")
     return run
 
 
@@ -179,7 +191,8 @@ def _refuse_to_overwrite(folder: Path) -> None:
         raise RunFolderError(f"{folder} is a file, and a run needs a folder.")
     if taken := [name for name in RUN_FILES if (folder / name).exists()]:
         raise RunFolderError(
-            f"{folder} already holds a run ({taken[0]}). Add --resume, or choose another --out."
+            f"{folder} already holds a run ({taken[0]}). Add {argument('resume', True)}, "
+            f"or choose another {argument('out')}."
         )
 
 

@@ -1,5 +1,7 @@
 """What we know about Banana that can help a learner: its symmetry, and a plainer code for rays."""
 
+from typing import Any
+
 import numpy as np
 
 from tennis_lab.compiling import jit
@@ -41,5 +43,11 @@ def closeness(observations: Floats) -> Floats:
     return recoded
 
 
+def _with_arrays(observations: Any, library: Any) -> Any:
+    rays = observations[:, : 5 * RAYS].reshape(-1, RAYS, 5)
+    close = rays[:, :, :KINDS] * HALF_CLOSE / (HALF_CLOSE + rays[:, :, DISTANCE:])
+    return library.concat([close.reshape(-1, KINDS * RAYS), observations[:, -2:] / USUAL_SPEED], 1)
+
+
 MIRROR = _mirror(5)
-CLOSENESS = Recoding("banana", closeness, RECODED_SIZE, _mirror(KINDS))
+CLOSENESS = Recoding("banana", closeness, RECODED_SIZE, 5 * RAYS + 2, _with_arrays, _mirror(KINDS))

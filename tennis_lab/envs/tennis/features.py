@@ -1,5 +1,7 @@
 """A plainer code for Tennis's observations, which spares a learner from finding it."""
 
+from typing import Any
+
 import numpy as np
 
 from tennis_lab.compiling import jit
@@ -23,4 +25,11 @@ def motion(observations: Floats) -> Floats:
     return recoded
 
 
-MOTION = Recoding("tennis", motion, SIZE)
+def _with_arrays(observations: Any, library: Any) -> Any:
+    before, now = observations[:, 8:16], observations[:, 16:]
+    gap = library.tanh((now[:, 4:5] - now[:, :1]) / REACH)
+    move = (now[:, 4:6] - before[:, 4:6]) * (before[:, :1] != 0)
+    return library.concat([now[:, :2], now[:, 3:6], gap, move], 1)
+
+
+MOTION = Recoding("tennis", motion, SIZE, 24, _with_arrays)

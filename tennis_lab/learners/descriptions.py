@@ -1,0 +1,198 @@
+"""Each algorithm in words and equations, for a report. Every sentence follows the settings."""
+
+from collections.abc import Sequence
+
+from tennis_lab.envs.contract import AgentSpec
+from tennis_lab.learners.settings import DqnSettings, MaddpgSettings
+
+Sentences = list[tuple[object, str]]  # Each with the condition under which it is true.
+
+
+def paragraph(sentences: Sentences) -> str:
+    return " ".join(text for holds, text in sentences if holds)
+
+
+def _rewards(n_steps: int) -> str:
+    if n_steps == 1:
+        return r"r_t + \gamma"
+    return rf"\sum_{{k=0}}^{{{n_steps - 1}}} \gamma^k r_{{t+k}} + \gamma^{{{n_steps}}}"
+
+
+def _replay(own: MaddpgSettings | DqnSettings) -> Sentences:
+    rate = own.updates_per_step
+    pace = f"every {1 / rate:g} steps" if rate < 1 else f"{rate:g} times a step"
+    pace = "at every step" if rate == 1 else pace
+    return [
+        (True, f"A replay buffer keeps the latest {own.buffer_size:,} transitions."),
+        (own.warmup_steps, f"The first {own.warmup_steps:,} steps are played at random."),
+        (True, f"A batch of {own.batch_size:,} is drawn {pace}."),
+        (
+            own.prioritised,
+            "Replay is prioritised (Schaul et al. 2015): transitions with larger TD errors are "
+            f"drawn more often, with{'out' * (not own.importance_weights)} importance weights.",
+        ),
+        (
+            own.max_gradient_norm,
+            f"Gradients are clipped to a norm of {own.max_gradient_norm or 0:g}.",
+        ),
+    ]
+
+
+def _inputs(own: MaddpgSettings | DqnSettings) -> Sentences:
+    return [
+        (own.normalise_observations, "Observations are normalised by their running statistics."),
+        (
+            own.recode != "none",
+            f"The networks see hand-made features (`{own.recode}`), not the raw observation.",
+        ),
+        (own.previous_action, "They also see the previous action."),
+        (own.frames > 1, f"The latest {own.frames} observations are stacked."),
+        (own.action_repeat > 1, f"Each action is held for {own.action_repeat} steps."),
+        (
+            own.reward_scale != 1,
+            f"Rewards are multiplied by {own.reward_scale:g} for learning, but not in any score.",
+        ),
+    ]
+
+
+def _who_learns(own: MaddpgSettings, agents: Sequence[AgentSpec]) -> Sentences:
+    several, shared = len(agents) > 1, own.share_weights or own.one_agent
+    central = several and own.centralised_critic
+    single = "TD3 (Fujimoto et al. 2018)" if own.twin_critics else "DDPG (Lillicrap et al. 2015)"
+    joint = "MATD3 (Ackermann et al. 2019)" if own.twin_critics else "MADDPG (Lowe et al. 2017)"
+    return [
+        (central, f"The algorithm is {joint}."),
+        (not central, f"The algorithm is {'independent ' * several}{single}."),
+        (True, r"An actor $\mu$ maps an agent's own observation $o$ to its action."),
+        (True, "A critic $Q$, which is used only in training, predicts the discounted reward."),
+        (central, "It is centralised: $x$ and $a$ are all the agents' observations and actions."),
+        (not central, "Its inputs $x$ and $a$ are its own agent's observation and action alone."),
+        (central and own.ddpg_agents, "The agents named in `ddpg_agents` have local critics."),
+        (several and shared, "All the agents share one actor and one critic."),
+        (several and own.share_groups, "The agents in each of `share_groups` share networks."),
+        (several and not (shared or own.share_groups), "Each agent has networks of its own."),
+        (own.ensemble > 1, f"Each has {own.ensemble} sub-policies, and plays one per episode."),
+        (own.infer_policies, "Targets use fitted models of the other agents' policies."),
+    ]
+
+
+def _maddpg_exploration(own: MaddpgSettings, agents: Sequence[AgentSpec]) -> Sentences:
+    kinds = {agent.action_kind for agent in agents}
+    noise = "Ornstein-Uhlenbeck" if own.noise == "ou" else "Gaussian"
+    sigma = (
+        f"goes from {own.noise_start:g} to {own.noise_end:g} over {own.noise_decay_steps:,} steps"
+    )
+    sigma = f"is {own.noise_start:g}" if own.noise_start == own.noise_end else sigma
+    noisy, mixing = "continuous" in kinds, "blended with" if own.blend_noise else "added to"
+    return [
+        (noisy, f"To explore, {noise} noise is {mixing} each action. Its sigma {sigma}."),
+        (noisy and own.ou_draws == "uniform", "It is driven by draws from 0 to 1, so is biased."),
+        (
+            noisy and own.noise_scale_decay < 1,
+            f"It is multiplied by {own.noise_scale_decay:g} every {own.noise_scale_steps:,} steps.",
+        ),
+        (own.noise_episodes is not None, f"It stops after {own.noise_episodes} episodes."),
+        (own.warmup_episodes, f"The first {own.warmup_episodes:,} episodes are played at random."),
+        (
+            "discrete" in kinds,
+            "A discrete action is drawn from the softmax of the actor's outputs, and its gradient "
+            "passes through a Gumbel-softmax (Jang et al. 2017).",
+        ),
+    ]
+
+
+def of_maddpg(own: MaddpgSettings, agents: Sequence[AgentSpec]) -> list[str]:
+    next_value = r"\min_j Q'_j(x', a')" if own.twin_critics else "Q'(x', a')"
+    loss = (
+        "the smooth L1 loss of $Q(x, a) - y$" if own.smooth_l1 else "the mean of $(Q(x, a) - y)^2$"
+    )
+    scheduled = own.actor_lr_end is not None or own.critic_lr_end is not None
+    update: Sentences = [
+        (True, rf"Here $\gamma$ is the discount, {own.discount:g}."),
+        (True, "$d$ is 1 if the episode terminated, and stays 0 at a time limit."),
+        (True, "$Q'$ is a target network, and $a'$ comes from the target actors."),
+        (own.twin_critics, "There are two critics, and the lower estimate counts."),
+        (own.target_noise, f"Noise of sigma {own.target_noise:g} smooths $a'$."),
+        (True, f"A critic minimises {loss}, by Adam at a rate of {own.critic_lr:g}."),
+        (True, r"An actor maximises its critic's value with its own action replaced by $\mu(o)$,"),
+        (True, f"by Adam at a rate of {own.actor_lr:g}."),
+        (scheduled, f"From step {own.lr_decay_start:,} the rates fall ({own.lr_schedule})."),
+        (own.action_penalty, "A small penalty on its output keeps it off the flat ends of tanh."),
+        (own.actor_delay > 1, f"It is updated once for every {own.actor_delay} critic updates."),
+        (True, rf"Each target network then moves the share $\tau$, which is {own.soft_update:g},"),
+        (True, "of the way to the network that it follows."),
+    ]
+    replay: Sentences = [
+        (own.pooled_replay or own.one_agent, "All the agents' transitions go into one pool."),
+        (own.ending_share, f"{own.ending_share:.0%} of a batch is from just before terminations."),
+        (own.heap_share, f"{own.heap_share:.0%} of a batch is from the largest TD errors."),
+        (own.rewarded_only, "Only episodes with a positive reward are kept."),
+    ]
+    shaping: Sentences = [
+        (
+            own.reward_smoothing,
+            f"Each reward gains {own.reward_smoothing:g} of the next, smoothed.",
+        ),
+        (
+            own.reward_sharing,
+            f"{own.reward_sharing:.0%} of a reward is swapped for the agents' mean.",
+        ),
+        (own.reward_power != 1, f"Each reward's size is raised to the power {own.reward_power:g}."),
+    ]
+    return [
+        paragraph(_who_learns(own, agents)),
+        "For each transition in a batch, the critic's target is",
+        f"$$\ny = {_rewards(own.n_steps)} (1 - d) {next_value}\n$$",
+        paragraph(update),
+        paragraph(_replay(own) + replay + _maddpg_exploration(own, agents)),
+        paragraph(_inputs(own) + shaping),
+    ]
+
+
+def of_dqn(own: DqnSettings, agents: Sequence[AgentSpec]) -> list[str]:
+    best = r"Q'(s', \arg\max_{a} Q(s', a))" if own.double else r"\max_{a} Q'(s', a)"
+    loss = (
+        "the smooth L1 loss of $Q(s, a) - y$" if own.smooth_l1 else "the mean of $(Q(s, a) - y)^2$"
+    )
+    loss = "the cross-entropy with the target's distribution" if own.distributional else loss
+    network: Sentences = [
+        (True, "The algorithm is DQN (Mnih et al. 2015)."),
+        (True, "A network $Q$ gives each action's value in the state $s$, and the best is played."),
+        (own.dueling, "It has dueling streams for value and advantage (Wang et al. 2016)."),
+        (
+            own.distributional,
+            f"It learns a distribution on {own.atoms} atoms (Bellemare et al. 2017).",
+        ),
+        (True, "For each transition in a batch, the target is"),
+    ]
+    update: Sentences = [
+        (True, rf"Here $\gamma$ is the discount, {own.discount:g}."),
+        (True, "$d$ is 1 if the episode terminated, and stays 0 at a time limit."),
+        (own.target_update == "hard", f"$Q'$ is copied from $Q$ every {own.copy_every:,} updates."),
+        (
+            own.target_update == "soft",
+            f"$Q'$ moves {own.soft_update:g} of the way to $Q$ at each update.",
+        ),
+        (
+            own.double,
+            "Letting $Q$ choose the action is double Q-learning (van Hasselt et al. 2016).",
+        ),
+        (True, f"Adam minimises {loss}, at a rate of {own.lr:g}."),
+        (own.lr_end is not None, f"That rate falls to {own.lr_end or 0:g}."),
+    ]
+    exploration: Sentences = [
+        (own.mirror, "Each transition's left-right mirror image is stored too."),
+        (own.noisy, "The agent explores by noisy layers (Fortunato et al. 2017)."),
+        (
+            not own.noisy,
+            f"The chance of a random action goes from {own.epsilon_start:g} to {own.epsilon_end:g} "
+            f"over {own.epsilon_decay_steps:,} steps.",
+        ),
+    ]
+    return [
+        paragraph(network),
+        f"$$\ny = {_rewards(own.n_steps)} (1 - d) {best}\n$$",
+        paragraph(update),
+        paragraph(_replay(own) + exploration),
+        paragraph(_inputs(own)),
+    ]

@@ -1,0 +1,194 @@
+"""One run as a report to hand in. Everything in it comes from that run."""
+
+import dataclasses
+from typing import Any
+
+import pandas as pd
+
+from tennis_lab.display import run_plots
+from tennis_lab.display.document import Block, Document, Table
+from tennis_lab.display.markup import plain
+from tennis_lab.envs.contract import AgentSpec
+from tennis_lab.envs.registry import EnvSource, is_safe_to_open, spec_of
+from tennis_lab.errors import TennisError
+from tennis_lab.evaluation.scoring import evaluate
+from tennis_lab.evaluation.watching import watch
+from tennis_lab.files import read_json
+from tennis_lab.learners.registry import ALGORITHMS
+from tennis_lab.policies.loading import load
+from tennis_lab.policies.modules import Model
+from tennis_lab.recipes.recipe import Recipe, values_of
+from tennis_lab.recipes.settings import FIELDS, RunSettings
+from tennis_lab.training.architecture import LEARNER_FILE, learner_record
+from tennis_lab.training.assembly import make_learner
+from tennis_lab.training.run import Run, panels_of
+from tennis_lab.values import shown
+
+RALLY_SECONDS = 8
+ROLES = {"learner": "learner", "make_actor": "actor", "make_critic": "critic"}
+ROLES |= {"make_noise": "exploration noise", "make_buffer": "replay buffer"}
+
+
+def _recipe_of(run: Run) -> Recipe | None:
+    """The run's settings for one of our algorithms, if it used one."""
+    if (algorithm := run.config.get("algorithm", "maddpg")) not in ALGORITHMS:
+        return None
+    blank = Recipe.blank(run.config["recipe"], algorithm)
+    return blank.changed({k: x for k, x in run.config["settings"].items() if k in blank.fields})
+
+
+def _record_of(run: Run, recipe: Recipe | None, env: EnvSource | None) -> dict[str, Any]:
+    """A run from the first release has no record of its networks, so they are built again."""
+    if (path := run.folder / LEARNER_FILE).exists():
+        return read_json(path)
+    if recipe is None or env is None or run.config.get("parts"):
+        return {}
+    spec = spec_of(env)
+    record = learner_record(make_learner(recipe, spec, 0, "torch"), recipe, spec)
+    return record | {"edits": [], "rebuilt": True}
+
+
+def _task(run: Run, agents: list[AgentSpec]) -> str:
+    summary, kinds = run.summary, {}
+    for agent in agents:
+        does = (
+            f"chooses among {agent.action_size} actions"
+            if agent.action_kind == "discrete"
+            else f"acts with {agent.action_size} continuous number{'s' * (agent.action_size > 1)}"
+        )
+        kinds[agent.name] = f"observes {agent.observation_size} numbers and {does}"
+    sentences = [
+        f"The game is {plain(run.config['env'])} (backend: {plain(run.config['backend'])})."
+    ]
+    if len(set(kinds.values())) == 1:
+        who = "Its one agent" if len(agents) == 1 else f"Each of its {len(agents)} agents"
+        sentences.append(f"{who} {kinds[agents[0].name]}.")
+    else:
+        sentences += [f"The agent {plain(name)} {kind}." for name, kind in kinds.items()]
+    if summary.get("solved_at") is not None:
+        sentences.append(
+            f"It is solved when 100 training episodes in a row average {summary['solved_at']:g}."
+        )
+    return " ".join(sentences)
+
+
+def _algorithm(run: Run, recipe: Recipe | None, record: dict[str, Any]) -> list[Block]:
+    agents = [AgentSpec(*each) for each in record.get("agents", [])]
+    blocks: list[Block] = [
+        *(recipe.kind.describe(recipe.learner, agents) if recipe and agents else [])
+    ]
+    described = bool(blocks)
+    for name, label in run.config.get("parts", {}).items():
+        docstring = record.get("docstrings", {}).get(name, "")
+        title = plain(label.rpartition(":")[2].rpartition(".")[2])
+        blocks.append(f"**The {ROLES[name]} is my own, {title}.** {plain(docstring)}")
+    if edits := record.get("edits"):
+        blocks.append(f"**I edited the code:** {plain('; '.join(edits))}.")
+    if described and (edits or run.config.get("parts")):
+        blocks.append("The description above follows the settings, and cannot show such changes.")
+    if start := run.config.get("start_from"):
+        blocks.append(f"Training began from the weights {plain(start['weights'])}.")
+    return [block for block in blocks if block]
+
+
+def _networks(record: dict[str, Any]) -> list[Block]:
+    blocks: list[Block] = []
+    for network in record.get("networks", []):
+        names = network["names"]
+        listed = "; ".join(names if len(names) <= 4 else [*names[:3], f"{len(names) - 3} more"])
+        each = "Each has" if len(names) > 1 else "It has"
+        title = plain(listed[0].upper() + listed[1:])
+        blocks.append(f"**{title}.** {each} {network['parameters']:,} parameters.")
+        rows = [("inputs", " + ".join(map(str, network["inputs"])), "")] * bool(network["inputs"])
+        rows += [(x, str(width or ""), f"{n:,}" * (n > 0)) for x, width, n in network["layers"]]
+        blocks.append(Table(pd.DataFrame(rows, columns=["Layer", "Outputs", "Parameters"])))
+    if record.get("rebuilt"):
+        blocks.append("The run did not record its networks. These are built from its settings.")
+    return blocks or ["The run did not record its networks."]
+
+
+def _settings(run: Run, recipe: Recipe | None, record: dict[str, Any]) -> list[Block]:
+    """Those that matter are the algorithm's main ones, and any other that has been changed."""
+    settings, own = run.config["settings"], record.get("meanings", {})
+    main = [*own] if recipe else [x for x in settings if x not in values_of(RunSettings())]
+    if recipe:
+        usual = values_of(recipe.kind.settings())
+        changed = [name for name, x in values_of(recipe.learner).items() if x != usual[name]]
+        idle = " ".join(recipe.kind.idle(recipe.learner, recipe.parts)).split()
+        main += [x for x in (*recipe.kind.main_settings.split(), *changed) if x not in idle]
+    main = [name for name in dict.fromkeys([*main, "envs"]) if name in settings]
+    meanings = {
+        name: field.meaning for name, field in (recipe.fields if recipe else FIELDS).items()
+    }
+    frame = pd.DataFrame(
+        [(name, shown(x), (meanings | own).get(name, "")) for name, x in settings.items()],
+        index=list(settings),
+        columns=["Setting", "Value", "Meaning"],
+    )
+    return [Table(frame.loc[main]), Table(frame.drop(main), "All the other settings")]
+
+
+def _training(run: Run) -> list[Block]:
+    summary = run.summary
+    solve, started = summary.get("solving_episode"), summary.get("episodes_to_solve")
+    blocks: list[Block] = [
+        run_plots.scores(run.episodes, summary.get("solved_at"), solve, started),
+        "These scores are from training, with exploration on.",
+    ]
+    if solve and solve != started:
+        blocks[-1] = (
+            f"{blocks[-1]} The count of {started:,} episodes includes the {started - solve:,} that "
+            "had begun in the other copies of the game and had not ended at the solve. The plot "
+            "shows only those that ended."
+        )
+    if len(run.updates):
+        blocks.append(run_plots.learning(run.updates, panels_of(run.config)))
+    return blocks
+
+
+def _play(run: Run, env: EnvSource | None, model: Model | None) -> list[Block]:
+    """A report is still written where the weights cannot be played, and says why."""
+    blocks: list[Block] = []
+    settings = values_of(RunSettings()) | run.config["settings"]
+    try:
+        policy = load(run, model=model)
+        name = "latest.pt" if policy.source.endswith("latest.pt") else "best.pt"
+        policy = dataclasses.replace(policy, source=f"{name} of {run.folder.resolve().name}")
+        episodes = min(settings["scoring_episodes"], 100)
+        result = evaluate(
+            policy, env=env, episodes=episodes, episode_steps=settings["episode_steps"]
+        )
+        blocks.append(
+            f"The {name.removesuffix('.pt')} weights, from step {policy.origin['steps']:,}, played "
+            "without exploration noise, on seeds that had no part in choosing them."
+        )
+        blocks += map(plain, str(result).splitlines())
+        blocks.append(watch(policy, env=env, seconds=RALLY_SECONDS))
+    except TennisError as error:
+        missing = "animation" if blocks else "evaluation"
+        blocks.append(f"There is no {missing}. {plain(error)}")
+    return blocks
+
+
+def run_report(run: Run, env: EnvSource | None = None, model: Model | None = None) -> Document:
+    config, recipe = run.config, _recipe_of(run)
+    env = env or run.env
+    try:
+        safe = config["env"] if is_safe_to_open(config["env"]) else None
+    except TennisError:  # It needs an extra, as the evaluation will say.
+        safe = None
+    record = _record_of(run, recipe, env or safe)
+    agents = [AgentSpec(*each) for each in record.get("agents", [])]
+    engine = f" on the {run.summary['engine']} engine" if "engine" in run.summary else ""
+    blocks: list[Block] = [
+        f"**{plain(run.outcome())}**",
+        f"This is one run of the recipe {plain(config['recipe'])}{engine}, with seed "
+        f"{plain(config['seed'])}. Another seed would give other numbers.",
+        *("## The task", _task(run, agents)),
+        *("## The algorithm", *_algorithm(run, recipe, record)),
+        *("## The networks", *_networks(record)),
+        *("## Hyperparameters", *_settings(run, recipe, record)),
+        *("## Training", *_training(run)),
+        *("## Evaluation", *_play(run, env, model)),
+    ]
+    return Document(f"Report of {run.folder.resolve().name}", blocks)

@@ -1,0 +1,124 @@
+"""Studies, and several runs, on one page."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from tennis_lab.display.document import Block, Document, Table
+from tennis_lab.display.markup import plain
+from tennis_lab.studies.results import MATCHES_FILE, Study
+from tennis_lab.studies.verdicts import main_measure
+from tennis_lab.training.run import Run
+from tennis_lab.values import shown
+
+TO_THE_SOLVE = (
+    "Steps, episodes and seconds are to the solve, and a run that did not solve counts as slower "
+    "than any that did. Seconds depend on what else the machine was doing. "
+)
+COSTS = {
+    f"{unit}_to_solve": f"{unit.capitalize()} to solve" for unit in ("steps", "episodes", "seconds")
+}
+RUN_COLUMNS = {"arm": "Variant", "seed": "Seed", "status": "Outcome", **COSTS}
+RUN_COLUMNS |= {"evaluation": "Best weights", "last_evaluation": "Last weights", "error": "Error"}
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return "" if pd.isna(value) else f"{value:,.0f}" if value.is_integer() else f"{value:,.2f}"
+    return "" if value is None else str(value)
+
+
+def _outcome(status: str, solved: bool) -> str:
+    if not solved or status == "solved":
+        return status
+    return f"solved, then {'went on' if status in ('out of budget', 'running') else status}"
+
+
+def _settings(columns: Sequence[tuple[str, dict[str, Any]]]) -> list[Block]:
+    """Those that differ, and the rest folded away."""
+    names = dict.fromkeys(name for _, settings in columns for name in settings)
+    rows = [[name, *(shown(own.get(name, "")) for _, own in columns)] for name in names]
+    differing = [row for row in rows if len(set(row[1:])) > 1]
+    common = pd.DataFrame([x[:2] for x in rows if x not in differing], columns=["Setting", "Value"])
+    if not differing:
+        return [Table(common, "Settings")]
+    frame = pd.DataFrame(differing, columns=["Setting", *(title for title, _ in columns)])
+    return ["These settings differ:", Table(frame), Table(common, "The settings that they share")]
+
+
+def _titles(sources: Sequence[Run | Study]) -> list[str]:
+    """Each one's name, with as much of its folder as tells it from the others."""
+    folders = [source.folder.resolve() for source in sources]
+    above = os.path.commonpath([folder.parent for folder in folders])
+    places = [folder.relative_to(above).as_posix() for folder in folders]
+    names = [source.name if isinstance(source, Study) else "study" for source in sources]
+    return [
+        place if name == "study" else name if names.count(name) == 1 else f"{name} ({place})"
+        for name, place in zip(names, places, strict=True)
+    ]
+
+
+def _study_blocks(study: Study) -> list[Block]:
+    arms, measure = study.plan["arms"], main_measure(study)
+    blocks: list[Block] = [f"**{plain(x)}**" for x in study.verdicts()]
+    blocks += [plain(line) for line in study.notes.splitlines() if line.strip()]
+    if len(arms) > 1 and study.differences(arms[0]["name"], measure)["difference"].notna().any():
+        blocks.append(study.plot_differences(arms[0]["name"], measure))
+    own_code = [{**arm.get("parts", {}), "start_from": arm.get("start_from")} for arm in arms]
+    runs = study.runs.reindex(columns=list(RUN_COLUMNS))
+    runs["status"] = list(map(_outcome, study.runs["status"], study.runs["solved"]))
+    blocks += [
+        Table(study.page_table()),
+        "These are medians over seeds, with 95% confidence intervals from five seeds up. "
+        f"{TO_THE_SOLVE * study.has_goal}Weights are scored without noise. "
+        f"Game: {plain(study.plan['env'])}. Backend: {plain(study.backend)}.",
+        *([study.plot_seeds("steps")] if study.has_goal else []),
+        study.plot_curves(),
+    ]
+    if (study.folder / MATCHES_FILE).exists():
+        blocks += ["Each run's agents also played with every other's:", study.plot_matches()]
+    return [
+        *blocks,
+        *_settings(
+            [(x["name"], x["settings"] | own) for x, own in zip(arms, own_code, strict=True)]
+        ),
+        Table(study.page_table("iqm"), "Interquartile means"),
+        Table(runs.rename(columns=RUN_COLUMNS).map(_cell), "Every run"),
+    ]
+
+
+def _side_by_side(runs: dict[str, Run], studies: dict[str, Study]) -> list[Block]:
+    blocks: list[Block] = []
+    if len(studies) > 1:
+        tables = [x.page_table().assign(Study=k, Backend=x.backend) for k, x in studies.items()]
+        table = pd.concat(tables).fillna("").set_index("Study").reset_index()
+        blocks += ["## The studies side by side", Table(table)]
+    if len(runs) > 1:
+        rows = [
+            {"Run": title, "Recipe": run.config["recipe"], "Seed": run.config["seed"]}
+            | {"Outcome": _outcome(run.summary["status"], run.solved)}
+            | {name: run.summary.get(cost) for cost, name in COSTS.items()}
+            | {"Backend": run.summary.get("backend")}
+            for title, run in runs.items()
+        ]
+        blocks += ["## The runs side by side", Table(pd.DataFrame(rows).map(_cell))]
+    if runs:
+        blocks += _settings([(title, run.config["settings"]) for title, run in runs.items()])
+    return blocks
+
+
+def joint_report(sources: Sequence[Run | Study]) -> Document:
+    titled = dict(zip(_titles(sources), sources, strict=True))
+    if len(sources) == 1 and isinstance(sources[0], Study):
+        return Document(next(iter(titled)), _study_blocks(sources[0]))
+    runs = {title: x for title, x in titled.items() if isinstance(x, Run)}
+    studies = {title: x for title, x in titled.items() if isinstance(x, Study)}
+    blocks = _side_by_side(runs, studies)
+    for title, study in studies.items():
+        blocks += [f"## {plain(title)}", *_study_blocks(study)]
+    for title, run in runs.items():
+        recipe = f"Recipe {run.config['recipe']}, seed {run.config['seed']}."
+        blocks += [f"## {plain(title)}", plain(f"{run.outcome()} {recipe}"), run.plot()]
+    return Document("Runs and studies", blocks)

@@ -1,0 +1,105 @@
+"""What a report needs to know of a run's learner, recorded while its classes are at hand."""
+
+import copy
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from tennis_lab.envs.contract import EnvSpec
+from tennis_lab.learners.contract import Learner, Networks
+from tennis_lab.policies.tracing import QUESTIONS, RESHAPES
+from tennis_lab.recipes.recipe import Recipe
+from tennis_lab.recipes.settings import FIELDS
+
+LEARNER_FILE = "learner.json"
+MOST_LAYERS = 60
+NAMES = {"relu": "ReLU", "leaky_relu": "leaky ReLU", "elu": "ELU", "selu": "SELU", "gelu": "GELU"}
+NAMES |= {"silu": "SiLU", "cat": "concatenate", "concat": "concatenate"}
+Row = tuple[str, int | None, int]  # An operation, its outputs, and its parameters.
+
+
+class _Operations(TorchFunctionMode):
+    """Notes what `forward` does to its inputs, so functions such as tanh show beside modules."""
+
+    def __init__(self, inputs: Sequence[Tensor]) -> None:
+        super().__init__()
+        self.results = list(inputs)
+        self.rows: list[Row] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, name = func(*args, **kwargs or {}), getattr(func, "__name__", "").strip("_")
+        given = [*args, *(kwargs or {}).values()]
+        given = [x for each in given for x in (each if isinstance(each, list | tuple) else [each])]
+        if any(x is earlier for x in given for earlier in self.results):
+            outputs = result if isinstance(result, tuple | list) else [result]
+            self.results += [x for x in outputs if isinstance(x, Tensor)]
+            if isinstance(result, Tensor) and name not in (*QUESTIONS, *RESHAPES, "unsqueeze"):
+                count = sum(x.numel() for x in given if isinstance(x, nn.Parameter))
+                width = result[0].numel() if result.ndim else 1
+                self.rows.append((NAMES.get(name, name.replace("_", " ")), width, count))
+        return result
+
+
+@torch.no_grad()
+def _described(network: nn.Module, guesses: Sequence[Sequence[int]]) -> dict[str, Any]:
+    """Its operations on the first inputs that it takes, or failing that, its modules."""
+    leaves = [x for x in network.modules() if not list(x.children())]
+    inputs: Sequence[int] = []
+    rows: list[Row] = [(str(x), None, sum(p.numel() for p in x.parameters())) for x in leaves]
+    for sizes in guesses:
+        # A copy, since any `forward` may keep statistics. It may raise anything on wrong inputs.
+        with suppress(Exception), torch.random.fork_rng(devices=[]):
+            own, given = copy.deepcopy(network).cpu().eval(), [torch.zeros(2, x) for x in sizes]
+            with _Operations(given) as operations:
+                own(*given)
+            inputs, rows = sizes, operations.rows
+            break
+    described = {
+        "class": type(network).__name__,
+        "inputs": list(inputs),
+        "layers": rows[:MOST_LAYERS],
+    }
+    return described | {"parameters": sum(x.numel() for x in network.parameters())}
+
+
+def _modules_in(learner: object) -> Iterator[tuple[str, nn.Module]]:
+    for name, value in getattr(learner, "__dict__", {}).items():
+        if "target" not in name and isinstance(value, list | tuple | nn.ModuleList):
+            yield from ((f"{name} {i}", x) for i, x in enumerate(value) if isinstance(x, nn.Module))
+        elif "target" not in name and isinstance(value, nn.Module):
+            yield name, value
+
+
+def networks_of(learner: Learner, spec: EnvSpec) -> list[dict[str, Any]]:
+    """Networks that are alike are listed once, with all their names."""
+    if hasattr(learner, "named_networks"):
+        named: Networks = learner.named_networks()
+        found = {name: _described(network, [sizes]) for name, (network, sizes) in named.items()}
+    else:
+        own = spec.observation_sizes[0], spec.action_sizes[0]
+        joint = sum(spec.observation_sizes), sum(spec.action_sizes)
+        guesses = [x for each in (own, joint) for x in (each[:1], each, [sum(each)])]
+        found = {name: _described(network, guesses) for name, network in _modules_in(learner)}
+    kinds = [x for number, x in enumerate(found.values()) if x not in list(found.values())[:number]]
+    return [{"names": [k for k, x in found.items() if x == kind]} | kind for kind in kinds]
+
+
+def learner_record(learner: Learner, plan: Recipe, spec: EnvSpec) -> dict[str, Any]:
+    documented = {
+        name: vars(part).get("__doc__")
+        for name, part in plan.parts.given.items()
+        if inspect.isclass(part)
+    }
+    documented |= {name: x.__doc__ for name, x in plan.parts.given.items() if inspect.isfunction(x)}
+    return {
+        "agents": [[x.name, x.observation_size, x.action_size, x.action_kind] for x in spec.agents],
+        "networks": networks_of(learner, spec),
+        "docstrings": {name: inspect.cleandoc(text) for name, text in documented.items() if text},
+        "meanings": {k: x.meaning for k, x in plan.fields.items() if FIELDS.get(k) != x},
+        "edits": plan.kind.edits(),
+    }

@@ -1,0 +1,102 @@
+"""What a student meets in a notebook: the live plot, interrupts and mistakes."""
+
+import re
+import signal
+import time
+from pathlib import Path
+
+import nbformat
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from support import BRIEF, ROOT
+
+import tennis_lab
+from tennis_agents import MADDPG
+from tennis_lab.display import live, run_plots
+from tennis_lab.display.style import thousands
+from tennis_lab.errors import TennisError
+
+
+def cell_with(notebook, text):
+    return next(x.source for x in nbformat.read(ROOT / notebook, 4).cells if text in x.source)
+
+
+class Interrupt(tennis_lab.Listener):
+    def __init__(self, when):
+        self.when = when
+
+    def on_step(self, loop):
+        if self.when == "early" and loop.progress.steps >= 700:
+            signal.raise_signal(signal.SIGINT)
+
+    def on_finish(self, loop):
+        if self.when == "at the end":
+            signal.raise_signal(signal.SIGINT)
+
+
+class Own(MADDPG):
+    pass
+
+
+def follow_advice(caplog, **names):
+    line = re.findall(r"To go on: (.*)", caplog.text)[-1]
+    assert "--" not in line
+    return eval(line, {"tennis_lab": tennis_lab, **names})
+
+
+@pytest.mark.parametrize("when", ["early", "at the end"])
+def test_an_interrupted_run_prints_a_line_that_trains(caplog, when):
+    run = tennis_lab.train(learner=Own, listeners=[Interrupt(when)], **BRIEF)
+    import test_in_a_notebook
+
+    after = follow_advice(caplog, test_in_a_notebook=test_in_a_notebook)
+    assert after.summary["steps"] > run.summary["steps"]
+
+
+def test_after_an_interrupt_at_the_solve_both_lines_for_going_on_train(caplog):
+    run = tennis_lab.train(seed=1, listeners=[Interrupt("at the end")], progress=False)
+    assert run.solved and "stop_when_solved=False" in caplog.text
+    text = cell_with("Tennis.ipynb", "steps more").split("```python")[1].split("```")[0]
+    names = {"tennis_lab": tennis_lab, "RUN": run.folder}
+    exec(text.replace("100_000", "2000"), names)
+    assert names["run"].summary["steps"] >= run.summary["steps"] + 2000
+    assert "went on" in Path("my-report.md").read_text()
+
+
+def test_a_default_run_has_eight_frames_whose_time_is_not_counted(monkeypatch):
+    means, clock, real = [], [0.0], time.perf_counter
+    monkeypatch.setattr(time, "perf_counter", lambda: real() + clock[0])
+
+    def draw(episodes, *_):
+        means.append(episodes["mean_100"].iloc[-1])
+        clock[0] += 1000
+
+    monkeypatch.setattr(run_plots, "overview", draw)
+    monkeypatch.setattr(live, "display", lambda *_, **__: None)
+    run = tennis_lab.train(seed=1, live=True)
+    assert 8 <= len(means) <= 25 and sum(0.1 < mean < 0.5 for mean in means) >= 3
+    assert run.summary["seconds"] < 1000 and run.updates["other_seconds"].sum() < 1000
+    assert [thousands()(x) for x in (0.2, 20_000)] == ["0.2", "20k"]
+
+
+def test_a_mistake_is_one_sentence_that_names_python_arguments(capsys, solved_run):
+    shell = InteractiveShell()
+    shell.user_ns |= {"tennis_lab": tennis_lab, "run": solved_run}
+    assert not shell.run_cell("tennis_lab.train(out=run)").success
+    (line,) = capsys.readouterr().out.strip().splitlines()
+    assert "resume=True" in line and "--" not in line
+
+
+def test_the_tester_names_its_weights_and_forgets_them_when_a_load_fails():
+    run, names = tennis_lab.train(**BRIEF), {"LAYERS": None}
+    loading, scoring = (cell_with("Tester.ipynb", x) for x in ("load(RUN", "evaluate(policy"))
+    exec(loading, names := names | {"RUN": str(run.folder)})
+    policy = names["policy"]
+    outputs = repr(policy), repr(tennis_lab.evaluate(policy, episodes=2))
+    for output in (*outputs, tennis_lab.watch(policy, seconds=0.5)._repr_html_()):
+        assert str(run.folder / "best.pt") in output
+    names["RUN"] = "runs/nothing"
+    with pytest.raises(TennisError, match=run.folder.name):
+        exec(loading, names)
+    with pytest.raises(TennisError, match="loading them fail"):
+        exec(scoring, names)
