@@ -578,12 +578,14 @@ class MADDPG:
 
     def learn(self) -> list[Update]:
         """Make the updates that are due after the steps so far."""
-        config = self.config
-        steps_since_warmup = self.steps - max(config.warmup_steps, config.batch_size)
-        results = []
-        while self.updates + 1 <= steps_since_warmup * config.updates_per_step and len(self.buffer):
+        results, due = [], self.updates_due(self.steps)
+        while self.updates + 1 <= due and len(self.buffer):
             results.append(self.replay())
         return results
+
+    def updates_due(self, steps: int) -> float:
+        config = self.config
+        return (steps - max(config.warmup_steps, config.batch_size)) * config.updates_per_step
 
     def replay(self) -> Update:
         """One update, on a batch drawn from the buffer."""

@@ -1,12 +1,13 @@
 """Measure the simulator against the real build:  python benchmarks/fidelity.py FOLDER
 
 FOLDER holds other people's work, which this project does not ship: tennis/recordings.json, and
-tennis/weights/ and banana/weights/, each with an index.json. docs/simulator.md and docs/banana.md
-say whose. The figures go to data/.
+weights/ with an index.json under each of tennis/, banana/ and reacher/. The manual's page for each
+game says whose. The figures go to data/. Name tables after FOLDER to make only those.
 """
 
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from tennis_lab.envs.tennis import Tennis, physics
 DATA = Path(__file__).parents[1] / "data"
 # From 1,200 episodes of the real build with standard-normal actions.
 REAL_RANDOM_PLAY = {"mean score": 0.020, "share above 0": 0.207, "mean steps": 18.7}
+REAL_RANDOM_REACHER = 480, 0.133  # Episodes of one arm, and their mean.
 
 
 def replay_error(frames: Any, actions: Any, ball_vy: float) -> float:
@@ -79,14 +81,39 @@ def banana_weights(folder: Path) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns).round(2)
 
 
+def reacher_weights(folder: Path) -> pd.DataFrame:
+    rows = []
+    for entry in json.loads((folder / "index.json").read_bytes()):
+        layers = entry["layers"].replace(
+            "leaky_relu", f"leaky_relu:{entry.get('leaky_slope', 0.01)}"
+        )
+        result = tennis_lab.evaluate(folder / entry["files"][0], layers=layers, episodes=25)
+        claim = entry["published"]
+        rows.append(
+            [
+                entry["source"]["repo"],
+                claim["episodes"] * claim["arms"],
+                claim["score"],
+                result.mean,
+            ]
+        )
+    rng = np.random.default_rng(0)
+    chance = tennis_lab.evaluate(lambda x: rng.standard_normal((*x.shape[:2], 4)), env="reacher")
+    rows.append(["standard-normal actions", *REAL_RANDOM_REACHER, chance.mean])
+    return pd.DataFrame(
+        rows, columns=["repository", "arm_episodes", "published", "simulator"]
+    ).round(3)
+
+
 if __name__ == "__main__":
     source = Path(sys.argv[1])
-    tables = {
-        "replays": replays(source / "tennis"),
-        "random-play": random_play(),
-        "published-weights": published_weights(source / "tennis" / "weights"),
-        "banana-weights": banana_weights(source / "banana" / "weights"),
+    tables: dict[str, Callable[[], pd.DataFrame]] = {
+        "replays": lambda: replays(source / "tennis"),
+        "random-play": random_play,
+        "published-weights": lambda: published_weights(source / "tennis" / "weights"),
+        "banana-weights": lambda: banana_weights(source / "banana" / "weights"),
+        "reacher-weights": lambda: reacher_weights(source / "reacher" / "weights"),
     }
-    for name, table in tables.items():
-        table.to_csv(DATA / f"{name}.csv", index=False)
+    for name in sys.argv[2:] or tables:
+        (table := tables[name]()).to_csv(DATA / f"{name}.csv", index=False)
         print(table.to_string(index=False), end="\n\n")

@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 
 from tennis_lab.envs.banana import Banana
+from tennis_lab.envs.reacher import Reacher
 from tennis_lab.envs.tennis import Tennis
 from unityagents import UnityEnvironment
 
@@ -37,6 +38,12 @@ def banana_steps() -> float:
     env = Banana(256)
     actions = np.eye(4, dtype=np.float32)[np.random.default_rng(0).integers(4, size=(100, 256, 1))]
     return 256 * calls_a_second(lambda number: env.step(actions[number % 100]), 3000)
+
+
+def reacher_steps() -> float:
+    env = Reacher(10)
+    actions = np.random.default_rng(0).standard_normal((100, 10, 20, 4), np.float32)
+    return 200 * calls_a_second(lambda number: env.step(actions[number % 100]), 3000)
 
 
 def unityagents_steps() -> float:
@@ -71,6 +78,7 @@ def training_megabytes() -> float:
 TARGETS = (
     ("Tennis steps a second, 1,024 courts", simulator_steps, "at least", 2_000_000),
     ("Banana steps a second, 256 arenas", banana_steps, "at least", 500_000),
+    ("Reacher arm-steps a second, 200 arms", reacher_steps, "at least", 150_000),
     ("unityagents steps a second", unityagents_steps, "at least", 10_000),
     ("Seconds for tennis --help", help_seconds, "at most", 1),
     ("Megabytes for tennis train", training_megabytes, "at most", 1000),

@@ -15,7 +15,9 @@ from tennis_lab.errors import ON_COMMAND_LINE, SettingsError, TennisError, sugge
 
 Options = dict[str, Any]
 INTERRUPTED = 130
-ENV_HELP = "tennis, banana, a Gymnasium id, a PettingZoo module, or the path of a Unity build"
+ENV_HELP = (
+    "tennis, banana, reacher, a Gymnasium id, a PettingZoo module, or the path of a Unity build"
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -87,12 +89,12 @@ def _add_model(parser: Parser) -> None:
 
 
 def _add_forward_pass(parser: Parser) -> None:
-    parser.add("--layers", metavar="SPEC", help="other people's forward pass: fc1,relu,fc2,tanh")
+    parser.add("--layers", metavar="SPEC", help="a forward pass, such as fc1,relu,fc2,tanh")
     _add_model(parser)
 
 
 def _add_weights(parser: Parser) -> None:
-    meaning = "our file, a run folder, a shipped name such as tennis; or one for each agent or team"
+    meaning = "a file, a folder, a shipped name such as tennis; or one for each agent or team"
     parser.add("weights", nargs="+", metavar="WEIGHTS", help=meaning)
     _add_forward_pass(parser)
     _add_env(parser)

@@ -26,6 +26,7 @@ def scratch_folder(tmp_path, monkeypatch):
     """Tests run in an empty folder, so that none can write to the checkout."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("UNITYAGENTS_BACKEND", raising=False)
+    monkeypatch.delenv("UNITYAGENTS_ARMS", raising=False)
 
 
 def shared(game):
@@ -43,6 +44,11 @@ def reference():
 @pytest.fixture(scope="session")
 def banana_reference():
     return shared("banana")
+
+
+@pytest.fixture(scope="session")
+def reacher_reference():
+    return shared("reacher")
 
 
 @pytest.fixture(scope="session")

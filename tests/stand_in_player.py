@@ -11,12 +11,14 @@ import grpc
 import numpy as np
 
 from tennis_lab.envs.banana.player import SimulatedBanana
+from tennis_lab.envs.reacher.player import SimulatedReacher
 from tennis_lab.envs.tennis.player import SimulatedTennis
 from tennis_lab.envs.unity import messages
 from tennis_lab.envs.unity.exchange import Orders
 
 FAULTY_STEP = 3
-GAME = SimulatedBanana if "Banana" in sys.argv else SimulatedTennis
+GAMES = {"Banana": SimulatedBanana, "Reacher": SimulatedReacher}
+GAME = next((GAMES[word] for word in sys.argv if word in GAMES), SimulatedTennis)
 BRAIN = GAME.academy.brains[0]
 # Protobuf 4 takes no dict for a message inside a map.
 AgentInfos = type(messages.UnityMessage().unity_output.rl_output.agent_infos["any"])

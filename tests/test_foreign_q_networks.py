@@ -57,9 +57,9 @@ def test_a_noisy_network_plays_by_its_means_and_its_target_is_passed_over():
     assert saved({"fc1": TRUNK, "fc2": HEAD}, {}, checkpoint) == chosen()
 
 
-def test_a_network_with_two_heads_is_refused_with_layers_that_play():
+def test_two_heads_that_play_cannot_tell_apart_are_refused():
     others = {"fc2": MIDDLE, "fc3": HEAD, "fc2_val": MIDDLE, "fc3_val": VALUE}
     expected = saved({"fc1": TRUNK, "fc2_adv": MIDDLE, "fc3_adv": HEAD}, others)
-    with pytest.raises(WeightsError, match="ambiguous") as refusal:
+    with pytest.raises(WeightsError, match="ambiguous"):
         chosen()
-    assert chosen(layers=str(refusal.value).split()[-1]) == expected
+    assert chosen(layers="fc1,relu,fc2_adv,relu,fc3_adv") == expected

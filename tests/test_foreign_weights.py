@@ -137,11 +137,8 @@ def test_layers_pick_the_actor_out_of_a_network_with_a_value_head():
     assert policy(SEEN)[:, 0] == actions(actor, 0)
 
 
-def test_an_ambiguous_file_gets_a_value_to_try(refusal, tennis):
-    path = saved(NormedActor().state_dict())
-    offered = refusal("evaluate", path).split("--layers ")[1].strip()
-    assert offered == "bn0,fc1,bn1,relu,fc2,ln,relu,fc3,tanh"
-    assert tennis("evaluate", path, "--layers", offered, "--episodes", 10)[0] == 0
+def test_an_ambiguous_file_that_cannot_play_gets_no_score(refusal):
+    assert "ambiguous" in refusal("evaluate", saved(NormedActor().state_dict()))
 
 
 @pytest.mark.parametrize(
@@ -160,7 +157,7 @@ def test_wrong_layers_are_explained(refusal, layers, cause):
     ("content", "cause"),
     [
         (CRITIC.state_dict(), "is a critic"),
-        (CourseActor(37, 4).state_dict(), "another game"),
+        (CourseActor(19, 4).state_dict(), "another game"),
         (CourseActor().state_dict() | {"fc2.bias": torch.full((8,), torch.nan)}, "NaN"),
         (CourseActor(), "whole module"),
         ({"scores": [1, 2]}, "no state dict"),

@@ -66,7 +66,7 @@ def test_a_missing_tennis_gets_the_simulator_and_one_line(name, capsys):
 
 
 @pytest.mark.parametrize(
-    "name", ["Reacher.app", "VisualBanana", "tennis/Soccer.x86_64", "TableTennis", ""]
+    "name", ["Crawler.app", "VisualBanana", "tennis/Soccer.x86_64", "TableTennis", ""]
 )
 def test_an_unknown_game_lists_the_known(name):
     with pytest.raises(UnityEnvironmentException, match="are: Tennis"):

@@ -33,7 +33,8 @@ class UnityEnvironment:
     """A game, from a Unity build if `file_name` is one and otherwise from the simulator it names.
 
     Beyond version 0.4: `backend` forces "simulator" or "unity", `timeout` is the seconds that a
-    player may stay silent, and a build gets a free port unless `base_port` is given.
+    player may stay silent, and a build gets a free port unless `base_port` is given. `arms` is 1
+    or 20, for the Reacher simulator.
     """
 
     def __init__(
@@ -48,11 +49,12 @@ class UnityEnvironment:
         *,
         backend: str | None = None,
         timeout: float | None = None,
+        arms: int | None = None,
     ) -> None:
         self.port: int = (base_port or EDITOR_PORT) + worker_id
         self.proc1: subprocess.Popen[bytes] | None = None
         seed = (operator.index(seed) + 2**31) % 2**32 - 2**31  # The wire carries an int32.
-        player = simulator_for(file_name, backend, seed)
+        player = simulator_for(file_name, backend, seed, arms)
         if player is None:
             # The editor cannot be told a port, so it is awaited on the one that it dials.
             port = self.port if base_port or file_name is None else 0
@@ -135,11 +137,12 @@ class UnityEnvironment:
                 raise UnityEnvironmentException(f"{name!r} is not a reset parameter: {known}.")
             if not isinstance(value, numbers.Real):
                 raise UnityEnvironmentException(f"{name!r} must be a number, not {value!r}.")
-        self._reset_parameters |= config
         try:
-            return self._infos(self._player.reset(bool(train_mode), dict(config)))
+            output = self._player.reset(bool(train_mode), dict(config))
         except TennisError as error:
             raise _course_exception(error) from None
+        self._reset_parameters |= config
+        return self._infos(output)
 
     def step(
         self, vector_action: Any = None, memory: Any = None, text_action: Any = None

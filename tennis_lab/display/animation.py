@@ -4,7 +4,7 @@ import base64
 import html
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -44,6 +44,21 @@ def animation_of(
     next(pictures).save(gif, "GIF", save_all=True, append_images=pictures, loop=0)
     still.save(png, "PNG")
     return Animation(gif.getvalue(), png.getvalue(), description)
+
+
+def with_one_palette(
+    pictures: Sequence[Image.Image], shades: Sequence[str], milliseconds: int, description: str
+) -> Animation:
+    """One palette, sure to hold these `shades`, lets the GIF store only what moves."""
+    still = pictures[len(pictures) // 2]
+    swatch = still.copy()
+    for index, shade in enumerate(shades):
+        swatch.paste(shade, (10 * index, 0, 10 * index + 10, 10))
+    palette = swatch.quantize(32, Image.Quantize.MAXCOVERAGE)
+    frames = [each.quantize(palette=palette, dither=Image.Dither.NONE) for each in pictures]
+    for frame in frames:
+        frame.info["duration"] = milliseconds
+    return animation_of(iter(frames), still, description)
 
 
 def film(frames: Iterable[NDArray], frames_a_second: float, description: str) -> Animation:

@@ -1,13 +1,13 @@
 """Banana from above, with the agent's rays. Places are complex numbers, x + iz."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from tennis_lab.display.animation import Animation, animation_of
+from tennis_lab.display.animation import Animation, with_one_palette
 
 SIDE, HEADER, HALF_VIEW, OVERSAMPLING, STEP_DURATION = 440, 30, 52.0, 2, 100
 PAPER, FLOOR, INK = "#ffffff", "#eef1ea", "#22272e"
@@ -41,7 +41,7 @@ def _pixels(places: Sequence[complex] | NDArray) -> list[tuple[float, float]]:
     return [(scale * (HALF_VIEW + x.real), top + scale * (HALF_VIEW - x.imag)) for x in places]
 
 
-def _paint(moment: Moment, shape: ArenaShape, caption: str) -> Image.Image:
+def paint(moment: Moment, shape: ArenaShape, caption: str) -> Image.Image:
     image = Image.new("RGB", (OVERSAMPLING * SIDE, OVERSAMPLING * (SIDE + HEADER)), PAPER)
     draw = ImageDraw.Draw(image)
     if shape.wall:
@@ -66,18 +66,7 @@ def _paint(moment: Moment, shape: ArenaShape, caption: str) -> Image.Image:
 
 def animate(moments: Sequence[Moment], shape: ArenaShape, caption: str) -> Animation:
     """One picture for each step, at the game's own speed."""
-    still = _paint(moments[len(moments) // 2], shape, caption)
-    # One palette for every picture lets the GIF store only what moves.
-    swatch = still.copy()
-    for index, shade in enumerate(KINDS):
-        swatch.paste(shade, (10 * index, 0, 10 * index + 10, 10))
-    palette = swatch.quantize(32, Image.Quantize.MAXCOVERAGE)
-
-    def pictures() -> Iterator[Image.Image]:
-        for moment in moments:
-            image = _paint(moment, shape, caption)
-            image = image.quantize(palette=palette, dither=Image.Dither.NONE)
-            image.info["duration"] = STEP_DURATION
-            yield image
-
-    return animation_of(pictures(), still, f"An agent gathers yellow bananas. {caption}")
+    pictures = [paint(moment, shape, caption) for moment in moments]
+    return with_one_palette(
+        pictures, KINDS, STEP_DURATION, f"An agent gathers yellow bananas. {caption}"
+    )

@@ -73,18 +73,20 @@ class Painter:
         sample = self._paint(np.array([[-6, 0], [6, 0], [0, 3]]), np.array([0.1, 2.3]), "Episode 1")
         self.palette = sample.quantize(48, Image.Quantize.MAXCOVERAGE)
 
-    def _paint(self, positions: NDArray, scores: NDArray, heading: str) -> Image.Image:
+    def _paint(self, positions: NDArray, scores: NDArray | None, heading: str) -> Image.Image:
         image = self.background.copy()
         for sprite, (x, y) in zip(self.sprites, positions, strict=True):
             left, top = _pixel(x, y)
             image.paste(sprite, (left - sprite.width // 2, top - sprite.height // 2), sprite)
+        if scores is None:
+            return image
         draw = ImageDraw.Draw(image)
         draw.text((26, 10), f"A  {scores[0]:.2f}", colour(0), self.font)
         draw.text((SIZE[0] - 26, 10), f"B  {scores[1]:.2f}", "#a66f00", self.font, "ra")
         draw.text((SIZE[0] / 2, 10), heading, INK, self.font, "ma")
         return image
 
-    def paint(self, positions: NDArray, scores: NDArray, heading: str) -> Image.Image:
+    def paint(self, positions: NDArray, scores: NDArray | None, heading: str) -> Image.Image:
         image = self._paint(positions, scores, heading)
         return image.quantize(palette=self.palette, dither=Image.Dither.NONE)
 

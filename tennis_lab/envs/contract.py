@@ -3,6 +3,7 @@
 Arrays are laid out (environment, agent, feature), float32, padded with zeros to the widest agent.
 """
 
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -166,8 +167,12 @@ class Game(NamedTuple):
     spec: EnvSpec
     make: Callable[..., BatchedEnv]  # Takes count, seed and episode_steps.
     scene: str  # Animates (game, steps, seconds).
+    frame: str  # Draws one moment from (game, its first copy's observations).
     recodings: dict[str, Recoding]
     player: Any = None  # The class that stands in for its Unity build.
-    parallel_env: str | None = None
+    parallel_env: str | None = None  # Where it has a class of its own for that.
     gymnasium_id: str | None = None
     rollouts: str | None = None  # Scores perceptrons in compiled code.
+
+    def draw(self, game: BatchedEnv, observations: Floats) -> NDArray[np.uint8]:
+        return np.asarray(pkgutil.resolve_name(self.frame)(game, observations).convert("RGB"))

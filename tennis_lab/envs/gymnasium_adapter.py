@@ -17,6 +17,7 @@ from tennis_lab.errors import GameError, SettingsError, TennisError, install_adv
 TUNED: dict[str, dict[str, Any]] = {
     "CartPole-v1": {"default_recipe": "cartpole", "value_range": (0.0, 100.0)},
     "LunarLander-v3": {"default_recipe": "lunarlander", "value_range": (-150.0, 150.0)},
+    "UnityReacher-v0": {"default_recipe": "reacher"},
 }
 
 
@@ -39,11 +40,14 @@ class GymnasiumBatch(Copies):
         first, self.action_space = copies[0], copies[0].action_space
         name = name or (first.spec.id if first.spec else type(first.unwrapped).__name__)
         agent = agent_spec("agent", first.observation_space, first.action_space, name)
-        usual = {"default_recipe": "lunarlander" if agent.action_kind == "discrete" else "td3"}
+        usual: dict[str, Any] = {
+            "default_recipe": "lunarlander" if agent.action_kind == "discrete" else "td3"
+        }
+        usual |= TUNED.get(name.rpartition(":")[2], {})
         self.frames_a_second = first.metadata.get("render_fps", self.frames_a_second)
         threshold = first.spec.reward_threshold if first.spec else None
         self.longest_episode = first.spec.max_episode_steps if first.spec else None
-        spec = EnvSpec(name, "gymnasium", (agent,), solved_at=threshold, **TUNED.get(name, usual))
+        spec = EnvSpec(name, "gymnasium", (agent,), solved_at=threshold, **usual)
         super().__init__(spec, copies, seed)
 
     def reset_copy(self, index: int, seed: int | None, observations: Floats) -> None:

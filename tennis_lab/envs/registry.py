@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from tennis_lab.envs import banana, tennis
+from tennis_lab.envs import banana, reacher, tennis
 from tennis_lab.envs.checks import CheckedBatch
 from tennis_lab.envs.contract import BatchedEnv, EnvSpec
 from tennis_lab.envs.copies import BatchesOfOne, Copies, seeds_for
@@ -21,7 +21,8 @@ from tennis_lab.envs.installed import (
     present_name,
 )
 from tennis_lab.envs.labels import join_label, split_label
-from tennis_lab.envs.unity.builds import build_exists, game_named_by
+from tennis_lab.envs.unity.builds import build_exists
+from tennis_lab.envs.unity.names import game_named_by, unsupported_game
 from tennis_lab.errors import SettingsError, TennisError, import_extra, install_advice, suggestion
 from tennis_lab.provenance.references import label_of
 
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 # build, or a factory. A factory with parameters `count` and `seed` returns a BatchedEnv; any other
 # is called with nothing, and returns a PettingZoo ParallelEnv or a Gymnasium Env.
 EnvSource = str | os.PathLike[str] | Callable[..., Any]
-GAMES = {game.spec.name: game for game in (tennis.GAME, banana.GAME)}
+GAMES = {game.spec.name: game for game in (tennis.GAME, banana.GAME, reacher.GAME)}
 # Such as CartPole-v1, or package.module:Space/Name-v0, which imports the module that registers it.
 GYMNASIUM_ID = re.compile(r"([\w.]+:)?([\w-]+/)?[\w.-]+-v\d+")
 
@@ -96,6 +97,10 @@ def check_env(env: EnvSource) -> None:
     """Refuse a name that is no game that we can play, without starting a build."""
     if is_gymnasium_id(env) or is_module(env):
         spec_of(env)
+    elif not callable(env) and is_build(env) and (unsupported := unsupported_game(env)):
+        raise SettingsError(
+            f"{unsupported} cannot be trained or scored here. Our games are {', '.join(GAMES)}."
+        )
     elif not callable(env) and is_build(env) and not build_exists(env):
         present = present_name(split_label(name := os.fspath(env))[0])
         advice = f"Its present name is {present}." if present else None
@@ -111,7 +116,7 @@ def _refuse_outdated(name: str) -> None:
 
 
 def spec_of(env: EnvSource) -> EnvSpec:
-    """What a game is. A build is not launched to ask: it is Banana if so named, or else Tennis."""
+    """What a game is. A build is not launched to ask: it is what its name says, or else Tennis."""
     if not callable(env) and not is_gymnasium_id(env) and not is_module(env):
         return GAMES.get(game_named_by(env), tennis.GAME).spec
     with make_env(env) as game:
@@ -212,12 +217,16 @@ def parallel_env(name: str = "tennis", **options: Any) -> "ParallelEnv":
     game = GAMES.get(name.lower())
     if game is None:
         raise SettingsError(f"Unknown game {name!r}. {suggestion(name, GAMES)}")
-    if game.parallel_env is None:
+    if len(game.spec.agents) == 1:
         raise SettingsError(
             f"{name} has one agent, so it is a Gymnasium environment: "
             f'gymnasium.make("{game.gymnasium_id}").'
         )
-    return pkgutil.resolve_name(game.parallel_env)(**options)
+    if game.parallel_env:
+        return pkgutil.resolve_name(game.parallel_env)(**options)
+    from tennis_lab.envs.parallel import ParallelGame
+
+    return ParallelGame(game, **options)
 
 
 def modules_of(env: EnvSource) -> list[str]:

@@ -61,3 +61,12 @@ def own_frame(env: Any, name: str) -> NDArray[np.uint8]:
         return np.asarray(env.render(), np.uint8)
     except DependencyNotInstalled as error:
         raise TennisError(f"{name} draws itself with pygame. {install_advice('envs')}") from error
+
+
+def checked_render_mode(render_mode: str | None) -> str | None:
+    if render_mode not in (None, "rgb_array"):
+        raise SettingsError(
+            f"render_mode must be 'rgb_array' or None, not {render_mode!r}. To see agents play, "
+            "use tennis_lab.watch."
+        )
+    return render_mode

@@ -89,7 +89,9 @@ class Evaluation:
         played = f"{len(self.episodes)} episode{'s' * (len(self.episodes) > 1)} of {self.env}"
         lines = [f"Mean score {self.mean:.3f}{interval} over {played}; backend: {self.backend}"]
         lines += [f"Played by: {self.source}"] * bool(self.source)
-        returns = self.returns if len(self.returns) > 1 and self.env != "tennis" else {}
+        returns = (
+            self.returns if len(self.returns) > 1 and self.env not in ("tennis", "reacher") else {}
+        )
         for title, means in (("Returns", returns), ("Figures", self.figures)):
             if means:
                 lines.append(f"{title}: {', '.join(f'{k} {x:.3f}' for k, x in means.items())}")

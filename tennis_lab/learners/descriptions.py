@@ -126,6 +126,10 @@ def of_maddpg(own: MaddpgSettings, agents: Sequence[AgentSpec]) -> list[str]:
         (own.pooled_replay or own.one_agent, "All the agents' transitions go into one pool."),
         (own.ending_share, f"{own.ending_share:.0%} of a batch is from just before terminations."),
         (own.heap_share, f"{own.heap_share:.0%} of a batch is from the largest TD errors."),
+        (
+            own.slow_down_after is not None,
+            f"After {own.slow_down_after or 0:,} steps, {own.slow_down_to:.0%} as many are drawn.",
+        ),
         (own.rewarded_only, "Only episodes with a positive reward are kept."),
     ]
     shaping: Sentences = [

@@ -70,9 +70,16 @@ class TurnByTurn(Extension):
 
 
 class ScheduledRates(Extension):
-    """Learning rates that fall as the steps go by."""
+    """Learning rates, and a rate of updates, that fall as the steps go by."""
 
     config: MaddpgSettings
+
+    def updates_due(self, steps: int) -> float:
+        due, turn = super().updates_due(steps), self.config.slow_down_after
+        if turn is None or steps <= turn:
+            return due
+        early = max(super().updates_due(turn), 0)
+        return early + self.config.slow_down_to * (due - early)
 
     def learn(self) -> list[Update]:
         config = self.config

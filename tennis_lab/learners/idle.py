@@ -33,6 +33,7 @@ def idle_in_maddpg(own: MaddpgSettings, parts: Parts) -> dict[str, str]:
             (own.noise != "ou", ou, "unless noise is ou"),
             (own.noise_start == own.noise_end, "noise_decay_steps", "while the noise is constant"),
             (own.noise_scale_decay == 1, decay, "while noise_scale_decay is 1"),
+            (own.slow_down_after is None, "slow_down_to", "without slow_down_after"),
             (not own.heap_share, "heap_size", "while heap_share is 0"),
             (not own.ending_share, "ending_steps ending_memory", "while ending_share is 0"),
             (

@@ -97,6 +97,8 @@ class MaddpgLearner(LearnerWrapper):
 
     def policy(self) -> NetworkPolicy:
         per_agent = list(zip(*map(actors_of, self._members), strict=True))
+        if len(per_agent) > 2 and len(self._members[0].networks) == 1 and not per_agent[0][1:]:
+            return NetworkPolicy([per_agent[0][0]], sides=list(self.roster.sides or self.agents))
         return NetworkPolicy(
             [own[0] for own in per_agent],
             ensemble_actors=[list(own[1:]) for own in per_agent if own[1:]],

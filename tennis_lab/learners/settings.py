@@ -98,7 +98,7 @@ class ReplaySettings:
 
 @dataclass(frozen=True)
 class ScheduleSettings:
-    """Learning-rate schedules."""
+    """Schedules."""
 
     actor_lr_end: float | None = setting(None, "The actors' learning rate falls to this.")
     critic_lr_end: float | None = setting(None, "The critics' learning rate falls to this.")
@@ -107,6 +107,8 @@ class ScheduleSettings:
     )
     lr_decay_start: int = setting(0, "The step at which the rates begin to fall.")
     lr_decay_steps: int = setting(100_000, "Steps over which a learning rate falls.")
+    slow_down_after: int | None = setting(None, "After this many steps, updates are less frequent.")
+    slow_down_to: float = setting(0.1, "The share of updates_per_step that is then made.")
 
     def rate_at(self, steps: int, first: float, last: float | None) -> float:
         progress = min(max(steps - self.lr_decay_start, 0) / self.lr_decay_steps, 1)
@@ -175,9 +177,10 @@ class MaddpgSettings(
         require(self, "finite and at least 0", "noise_scale noise_scale_floor")
         require(self, "finite and at least 0", "warmup_episodes noise_episodes")
         require(self, "at least 1", "noise_scale_steps ensemble")
-        require(self, "between 0 and 1", "ending_share heap_share")
+        require(self, "between 0 and 1", "ending_share heap_share slow_down_to")
         require(self, "at least 1", "ending_steps ending_memory heap_size lr_decay_steps")
         require(self, "finite and at least 0", "actor_lr_end critic_lr_end lr_decay_start")
+        require(self, "finite and at least 0", "slow_down_after")
         refuse(self._contradictions())
 
     def _contradictions(self) -> dict[str, bool]:

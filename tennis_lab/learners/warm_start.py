@@ -16,7 +16,13 @@ from tennis_lab.policies.layers import LEAKY_SLOPE, Layer, sizes
 from tennis_lab.policies.modules import ModuleLayer
 from tennis_lab.policies.policy import NetworkPolicy
 
-ACTIVATIONS = {"relu": nn.ReLU, "elu": nn.ELU, "selu": nn.SELU, "sigmoid": nn.Sigmoid}
+ACTIVATIONS: dict[str, Any] = {
+    "relu": nn.ReLU,
+    "elu": nn.ELU,
+    "selu": nn.SELU,
+    "sigmoid": nn.Sigmoid,
+}
+ACTIVATIONS |= {"silu": nn.SiLU, "gelu": nn.GELU}
 # A recipe's rates and noise suit random weights. A trained policy gets these shares of them.
 # Adam moves every weight at its full rate however weak the gradient, so the actors' is tiny.
 ACTOR_RATE_SHARE, VALUE_RATE_SHARE, NOISE_SHARE = 0.001, 0.3, 0.2
@@ -97,7 +103,9 @@ def maddpg_settings(policy: NetworkPolicy, own: MaddpgSettings) -> dict[str, Any
     changes["actor_lr"] = max(ACTOR_RATE_SHARE * own.actor_lr, own.actor_lr_end or 0)
     changes["critic_lr"] = max(VALUE_RATE_SHARE * own.critic_lr, own.critic_lr_end or 0)
     # A critic that has seen few failures cannot tell an actor how to avoid them.
-    changes["ending_share"] = 0.0 if own.prioritised else max(own.ending_share, 0.25)
+    changes["ending_share"] = (
+        0.0 if own.prioritised or own.heap_share else max(own.ending_share, 0.25)
+    )
     changes |= {"batch_size": min(max(own.batch_size, 64), own.buffer_size), "smooth_l1": True}
     if widths := _hidden_widths(policy, "relu", ("tanh", "one_hot")):
         changes["actor_hidden"] = widths

@@ -1,276 +1,324 @@
-"""Actors out of other people's checkpoints, which hold tensors but not the forward pass."""
+"""Other people's checkpoints: finding their actors, and working out the forward pass."""
 
 import itertools
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from tennis_lab.envs.contract import EnvSpec
-from tennis_lab.errors import WeightsError, suggestion
-from tennis_lab.policies.layers import ACTIVATIONS, WEIGHTED, Array, Layer, weighted_layer
-from tennis_lab.policies.modules import Model, ModuleLayer, rebuilt
+from tennis_lab.envs.registry import EnvSource, spec_of
+from tennis_lab.errors import WeightsError, argument
+from tennis_lab.policies import passes
+from tennis_lab.policies.layers import Array, Layer, sizes
+from tennis_lab.policies.passes import Pass
+from tennis_lab.policies.policy import NetworkPolicy
+from tennis_lab.policies.state_dicts import (
+    Modules,
+    has_statistics,
+    is_played,
+    linear,
+    networks_in,
+    norms,
+    was_trained,
+)
+from tennis_lab.policies.trials import LONG, Reading, Trials, standard_error, winner
 
 logger = logging.getLogger("tennis_lab")
-
-# A module's tensors by their last name, such as "weight", under the module's dotted name.
-Modules = dict[str, dict[str, Array]]
-MAX_DEPTH = 6
-# A noisy layer plays by its means, which authors name in these ways.
-NOISY_MEANS = {
-    name: kind
-    for kind in ("weight", "bias")
-    for name in (f"{kind}_mu", f"mu_{kind}", f"{kind[0]}_mu", f"mu_{kind[0]}", f"{kind}_mean")
-}
-VALUE = re.compile(r"val|(\b|_)v(\b|_|\d)|\dv\b", re.IGNORECASE)
-ADVANTAGE = re.compile(r"adv|act", re.IGNORECASE)
-NOT_PLAYED = re.compile(r"critic|target|optim", re.IGNORECASE)
+COURSE_GAMES = ("tennis", "banana", "reacher")
+MOST_READINGS, TENNIS_FRAME = 80, 8
+COST_OF_MISMATCH = 5  # For each factor of e by which a reading fits the running statistics worse.
 
 
-def _state_dicts(content: Any, where: str = "", depth: int = 0) -> Iterator[tuple[str, Modules]]:
-    """Every state dict with a linear layer in it, and the keys that lead to it."""
-    if depth > MAX_DEPTH or not isinstance(content, dict | list | tuple):
-        return
-    modules: Modules = {}
-    for key, value in content.items() if isinstance(content, dict) else enumerate(content):
-        if isinstance(value, torch.Tensor) and isinstance(key, str):
-            module, _, name = key.rpartition(".")
-            modules.setdefault(module, {})[NOISY_MEANS.get(name, name)] = (
-                value.detach().float().numpy()
-            )
-        else:
-            yield from _state_dicts(value, f"{where}/{key}", depth + 1)
-    if _linear(modules):
-        yield where, modules
+@dataclass(frozen=True)
+class Actors:
+    """The state dicts that one file has for playing a game."""
+
+    path: Path
+    networks: dict[str, Modules]
+    game: EnvSource
+
+    @property
+    def shapes(self) -> list[Any]:
+        """Files of one author agree in these, and share a forward pass."""
+        return [(linear(own), norms(own)) for own in self.networks.values()][:1]
 
 
-def _linear(modules: Modules) -> list[str]:
-    return [name for name, own in modules.items() if "weight" in own and own["weight"].ndim == 2]
-
-
-def _norms(modules: Modules) -> list[str]:
-    return [
-        name
-        for name, own in modules.items()
-        if "running_mean" in own or ("weight" in own and own["weight"].ndim == 1)
+def possible_sizes(spec: EnvSpec) -> tuple[list[int], list[int]]:
+    """The inputs and outputs that an actor for this game may have, the usual ones first."""
+    observed, actions, pair = spec.observation_sizes[0], spec.action_sizes[0], len(spec.agents) == 2
+    inputs = [
+        *spec.observation_sizes,
+        *[2 * observed] * pair,
+        *[TENNIS_FRAME] * (spec.name == "tennis"),
     ]
+    # Twice as many outputs are a mean and a spread, or both agents' actions.
+    return inputs, [*spec.action_sizes, *[2 * actions] * (not spec.discrete)]
 
 
-def _split(where: str, modules: Modules) -> list[tuple[str, Modules]]:
-    """The networks in one state dict, if it holds several, as in "actor.fc1" and "critic.fc1"."""
-    parents = {name.partition(".")[0] for name in _linear(modules)}
-    if not all("." in name for name in _linear(modules)) or not any(
-        map(NOT_PLAYED.search, parents)
-    ):
-        return [(where, modules)]
-    return [
-        (
-            f"{where}/{parent}",
-            {name: own for name, own in modules.items() if name.startswith(f"{parent}.")},
-        )
-        for parent in sorted(parents)
-    ]
+def _fits(modules: Modules, spec: EnvSpec, words: Sequence[str]) -> bool:
+    if not words:
+        return bool(passes.chains(modules, *possible_sizes(spec)))
+    inputs, outputs = sizes(passes.layers_for(words, modules, ""))
+    return inputs in possible_sizes(spec)[0] and outputs in possible_sizes(spec)[1]
 
 
-def _matches(name: str, modules: Modules) -> list[str]:
-    """The modules of this name. A prefix, such as DataParallel's "module.", may be left out."""
-    usable = [*_linear(modules), *_norms(modules)]
-    return [name] if name in usable else [each for each in usable if each.endswith(f".{name}")]
+def _has_all(modules: Modules, words: Sequence[str]) -> bool:
+    return all(len(passes.matches(x, modules)) == 1 or passes.is_activation(x) for x in words)
 
 
-def _has_all(modules: Modules, names: list[str]) -> bool:
-    weighted = [name for name in names if name.lower() not in ACTIVATIONS]
-    return bool(weighted) and all(len(_matches(name, modules)) == 1 for name in weighted)
-
-
-def _is_critic(modules: Modules, names: list[str]) -> bool:
-    """Whether it ends in one value. A head that `names` leave out does not count."""
-    named = [found for name in names for found in _matches(name, modules)]
-    linear = (
-        [name for name in named if name in _linear(modules)] if _has_all(modules, names) else []
+def _misfit(path: Path, networks: dict[str, Modules], env: EnvSource | None) -> WeightsError:
+    where = next((x for x in networks if is_played(x)), next(iter(networks)))
+    shapes = list(linear(networks[where]).values())
+    inputs, outputs = shapes[0][0], shapes[-1][1]
+    specs = [spec_of(game) for game in ([env] if env else COURSE_GAMES)]
+    # A critic takes actions too: beside the observations, or at its second layer.
+    late = any(after[0] > before[1] for before, after in itertools.pairwise(shapes))
+    known = (
+        env
+        or late
+        or any(0 <= inputs - n * x.observation_sizes[0] <= 4 for x in specs for n in (1, 2))
     )
-    return len(modules[(linear or _linear(modules))[-1]]["weight"]) == 1
-
-
-def _layer(name: str, modules: Modules, path: Path) -> Layer:
-    found = _matches(name, modules)
-    if not found and name.lower() in ACTIVATIONS:
-        return Layer(name.lower())
-    if len(found) != 1:
-        usable = [*_linear(modules), *_norms(modules)]
-        raise WeightsError(
-            f"{path} has no layer {name!r}. Its layers are {', '.join(usable)}, and the "
-            f"activations are {', '.join(ACTIVATIONS)}. {suggestion(name, [*usable, *ACTIVATIONS])}"
+    if (outputs == 1 and known) or not is_played(path.stem + where):
+        return WeightsError(f"{path} is a critic, which plays nothing. Give the actor's file.")
+    if any(inputs in possible_sizes(spec)[0] for spec in specs) and (late or outputs > 8):
+        return WeightsError(
+            f"{path} has no row of linear layers from an observation to an action. Give its "
+            f"class: {argument('model', 'model.py:Actor')}"
         )
-    return weighted_layer(modules[found[0]])
-
-
-def _misfit(names: list[str], layers: list[Layer]) -> str | None:
-    """Where the layers' sizes fail to chain, if they do."""
-    weighted = [
-        (name, x.weight) for name, x in zip(names, layers, strict=True) if x.kind in WEIGHTED
-    ]
-    if not any(weight.ndim == 2 for _, weight in weighted):
-        return "they include no linear layer"
-    for (before, gives), (after, takes) in itertools.pairwise(weighted):
-        if gives.shape[0] != takes.shape[-1]:
-            return f"{before} gives {gives.shape[0]} numbers and {after} takes {takes.shape[-1]}"
-    return None
-
-
-def _chain(modules: Modules) -> list[str]:
-    """The linear layers in the order in which their sizes connect, preferring the stored order."""
-    stored = _linear(modules)
-    shape = {name: modules[name]["weight"].shape for name in stored}
-    outputs = {shape[name][0] for name in stored}
-    chain = [next((name for name in stored if shape[name][1] not in outputs), stored[0])]
-    while following := [
-        name for name in stored if name not in chain and shape[name][1] == shape[chain[-1]][0]
-    ]:
-        # A square layer must come before one that changes the width.
-        chain.append(min(following, key=lambda name: shape[name][0] != shape[name][1]))
-    return chain
-
-
-def _guess(modules: Modules) -> list[str]:
-    """ReLU between the linear layers, tanh last, and each norm after a layer of its width."""
-    chain, norms = _chain(modules), _norms(modules)
-
-    def norm_for(width: int) -> list[str]:
-        sized = (modules[name].get("weight", modules[name].get("running_mean")) for name in norms)
-        fitting = [
-            n for n, own in zip(norms, sized, strict=True) if own is not None and len(own) == width
-        ]
-        if fitting:
-            norms.remove(fitting[0])
-        return fitting[:1]
-
-    names = norm_for(modules[chain[0]]["weight"].shape[1])
-    for name in chain:
-        last = name == chain[-1]
-        names += [name, *norm_for(len(modules[name]["weight"])), "tanh" if last else "relu"]
-    return names
-
-
-def _was_used(own: dict[str, Array]) -> bool:
-    """False for a batch norm that was declared and never called, as many course actors have."""
-    return "running_var" not in own or bool(
-        own["running_mean"].any() or (own["running_var"] != 1).any()
+    needs = [f"{x.name} needs {x.observation_sizes[0]} to {x.action_sizes[0]}" for x in specs]
+    return WeightsError(
+        f"{path} is for another game: it maps {inputs} inputs to {outputs} outputs, and "
+        f"{', '.join(needs)}. Name its game with {argument('env')}."
     )
 
 
-def _advantage_stream(modules: Modules, choices: int) -> Modules | None:
-    """A dueling network less its value stream, which never changes the best action."""
-    heads = [name for name in _linear(modules) if len(modules[name]["weight"]) == 1]
-    if not heads or not any(len(modules[name]["weight"]) == choices for name in _linear(modules)):
-        return None
-    return {
-        name: own
-        for name, own in modules.items()
-        if name not in heads and (ADVANTAGE.search(name) or not VALUE.search(name))
-    }
+def words_of(layers: str | None) -> list[str]:
+    return re.findall(r"[^,\s]+", layers or "")
 
 
-def _without_plain_head(modules: Modules) -> Modules:
-    """Some networks declare fc2 beside fc2_advantage, and use one or the other."""
-    stream = [name for name in _linear(modules) if ADVANTAGE.search(name)]
-
-    def twins(first: str, second: str) -> bool:
-        return modules[first]["weight"].shape == np.shape(modules[second].get("weight", 0))
-
-    return {
-        name: own
-        for name, own in modules.items()
-        if name in stream or not any(each.startswith(name) and twins(each, name) for each in stream)
-    }
-
-
-def _assume(modules: Modules, path: Path, discrete: bool) -> list[str]:
-    modules = {name: own for name, own in modules.items() if _was_used(own)}
-    # Tanh would flatten large values into ties.
-    names = _guess(modules)[: -1 if discrete else None]
-    if _norms(modules):
-        doubt = "a state dict does not say whether a norm sits before or after its activation"
-    elif len(_chain(modules)) < len(_linear(modules)):
-        doubt = "its linear layers do not form one chain"
-        names = _guess(_without_plain_head(modules))[: -1 if discrete else None]
-    else:
-        return names
-    raise WeightsError(
-        f"{path} is ambiguous: {doubt}. Read the actor's forward() and state it, "
-        f"for example: --layers {','.join(names)}"
-    )
-
-
-def _actors_in(
-    content: Any, names: list[str], path: Path, choices: int | None
-) -> dict[str, Modules]:
-    """The state dicts to play, under the keys that lead to them."""
-    found = {
-        place: part
-        for where, modules in _state_dicts(content)
-        for place, part in (
-            [(where, modules)] if _has_all(modules, names) else _split(where, modules)
-        )
-    }
-    if not found:
+def actors_in(content: Any, path: Path, env: EnvSource | None, layers: str | None) -> Actors:
+    """Without `env`, the game is the one of the course's that the sizes fit."""
+    words = words_of(layers)
+    if not (networks := networks_in(content)):
         raise WeightsError(f"{path} holds no state dict with a linear layer.")
-    if choices and not names:
-        found = {where: _advantage_stream(each, choices) or each for where, each in found.items()}
-    actors = {where: modules for where, modules in found.items() if not _is_critic(modules, names)}
-    if not actors:
-        raise WeightsError(f"{path} is a critic: it ends in one value. Give the actor's file.")
-    actors = {where: each for where, each in actors.items() if _has_all(each, names)} or actors
-    return {where: each for where, each in actors.items() if not NOT_PLAYED.search(where)} or actors
+    if words:
+        named = {k: x for k, x in networks.items() if _has_all(x, words)}
+        whole = {k: x for k, x in networks_in(content, True).items() if _has_all(x, words)}
+        networks = named or whole or {k: x for k, x in networks.items() if is_played(k)} or networks
+        passes.layers_for(words, next(iter(networks.values())), str(path))
+        networks = {k: x for k, x in networks.items() if _chains_up(words, x)}
+    for game in [env] if env else COURSE_GAMES:
+        spec = spec_of(game)
+        if fitting := {k: x for k, x in networks.items() if _fits(x, spec, words)}:
+            return Actors(path, {k: x for k, x in fitting.items() if is_played(k)} or fitting, game)
+    raise _misfit(path, networks, env)
 
 
-def foreign_actors(
-    content: Any, layers: str | None, path: Path, choices: int | None = None
-) -> list[list[Layer]]:
-    """The file's actors in their stored order, or with `choices` its Q-network.
-
-    What had to be assumed is logged.
-    """
-    stated = re.findall(r"[^,\s]+", layers or "")
-    actors, networks, passes = _actors_in(content, stated, path, choices), [], []
-    for modules in actors.values():
-        names = stated or _assume(modules, path, bool(choices))
-        networks.append([_layer(name, modules, path) for name in names])
-        passes.append(",".join(names))
-        if misfit := _misfit(names, networks[-1]):
-            raise WeightsError(f"These layers do not fit {path}: {misfit}.")
-    if not stated:
-        assumed = " and ".join(dict.fromkeys(passes))
-        logger.warning(f"Assuming that {path.name} is {assumed}. If not, state its --layers.")
-    if len(actors) > 1:
-        logger.warning(f"Taking the agents in {path.name} in this order: {', '.join(actors)}")
-    return networks
+def _chains_up(words: Sequence[str], modules: Modules) -> bool:
+    try:
+        return bool(passes.layers_for(words, modules, ""))
+    except WeightsError:
+        return False
 
 
-def _tensor_dicts(content: Any, where: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    if isinstance(content, dict) and content and all(map(torch.is_tensor, content.values())):
-        yield where, content
-    elif isinstance(content, dict | list | tuple) and depth < MAX_DEPTH:
-        for key, value in content.items() if isinstance(content, dict) else enumerate(content):
-            yield from _tensor_dicts(value, f"{where}/{key}", depth + 1)
+def _picking(columns: Any, width: int) -> Layer:
+    weight = np.eye(width, dtype=np.float32)[columns]
+    return Layer("linear", weight, np.zeros(len(weight), np.float32))
 
 
-def modelled_actors(content: Any, model: Model, path: Path, spec: EnvSpec) -> list[list[Layer]]:
-    """The file's actors in their stored order, each in a network of the user's own class."""
-    found = dict(_tensor_dicts(content))
-    states = [x for where, x in found.items() if not NOT_PLAYED.search(where)] or found.values()
-    inputs, outputs = spec.observation_sizes[0], spec.action_sizes[0]
-    actors, refusal = [], WeightsError(f"{path} holds no state dict.")
-    for state in states:
-        own = {name.removeprefix("module."): tensor for name, tensor in state.items()}
-        try:
-            actors.append([ModuleLayer.of(rebuilt(model, own, inputs, outputs), inputs)])
-        except WeightsError as error:
-            refusal = error
-    if not actors:
-        raise refusal
-    return actors
+def wirings(actors: list[list[Layer]], spec: EnvSpec) -> Iterator[Reading]:
+    """The ways to connect actors to a game, where their sizes are not simply an agent's."""
+    observed, actions = spec.observation_sizes[0], spec.action_sizes[0]
+    inputs, outputs = sizes(actors[0])
+    if inputs in spec.observation_sizes or len(actors) > 2:
+        ways: dict[str, list[list[Layer]]] = {"": [[]] * len(actors)}
+    elif inputs == TENNIS_FRAME:
+        ways = {
+            f" on the {age} frame": [[_picking(columns, observed)]] * len(actors)
+            for age, columns in (("newest", slice(-inputs, None)), ("oldest", slice(inputs)))
+        }
+    else:
+        actors, swap = (
+            actors * (2 // len(actors)),
+            _picking(np.roll(range(inputs), observed), inputs),
+        )
+        ways = {
+            " on both observations, A's first": [[], []],
+            " on both observations, its own first": [[], [swap]],
+        }
+    for label, firsts in ways.items():
+        wired = [[*first, *actor] for first, actor in zip(firsts, actors, strict=True)]
+        if outputs not in spec.action_sizes:
+            for_both = inputs == 2 * observed and not firsts[1] and actors[0] is actors[1]
+            halves = [slice(actions), slice(actions, None) if for_both else slice(actions)]
+            wired = [[*x, _picking(half, outputs)] for x, half in zip(wired, halves, strict=False)]
+        cost = "own first" in label or "oldest" in label
+        yield Reading(label, NetworkPolicy(wired, discrete=spec.discrete), cost)
+
+
+def _mismatch(words: Sequence[str], modules: Modules, actor: list[Layer], inputs: Array) -> float:
+    """How far what reaches each batch norm in play is from what reached it in training."""
+    gaps, x = [], inputs
+    first = next(place for place, layer in enumerate(actor) if not _is_wiring(layer))
+    for word, layer in zip([""] * first + list(words), actor, strict=False):
+        if has_statistics(own := modules.get(word, {})) and word != words[0]:
+            variance = own["running_var"] + 0.05 * own["running_var"].mean() + 1e-12
+            gaps.append(np.mean((x.mean(axis=0) - own["running_mean"]) ** 2 / variance))
+        x = layer(x)
+    return float(np.mean(gaps)) if gaps else np.nan
+
+
+def _is_wiring(layer: Layer) -> bool:
+    return layer.kind == "linear" and bool(np.isin(layer.weight, (0, 1)).all())
+
+
+class _Search:
+    """Finds one forward pass for all these networks."""
+
+    def __init__(self, networks: list[Modules], label: str, game: EnvSource) -> None:
+        self.networks, self.label, self.trials = networks, label, Trials(game)
+        self.passes: dict[Reading, Pass] = {}
+        self.best_fit: Reading | None = None
+
+    def _prefixed(self, words: Sequence[str], modules: Modules) -> list[str]:
+        """The pass in the names of another network of the same shape."""
+        names = dict(zip(self.networks[0], modules, strict=False))
+        return [word if word in modules else names.get(word, word) for word in words]
+
+    def readings(self, candidates: Sequence[Pass]) -> list[Reading]:
+        found = []
+        for each in candidates:
+            actors = [
+                passes.layers_for(self._prefixed(each.words, own), own, self.label)
+                for own in self.networks
+            ]
+            for reading in wirings(actors, self.trials.spec):
+                reading.label, reading.cost = (
+                    ",".join(each.words) + reading.label,
+                    reading.cost + each.cost,
+                )
+                self.passes[reading] = each
+                found.append(reading)
+        return sorted(found, key=lambda reading: reading.cost)[:MOST_READINGS]
+
+    def weigh_statistics(self, finalists: list[Reading]) -> None:
+        """On what the best player sees, since training's batches came from such play."""
+        best = max(finalists, key=lambda each: each.score).policy
+        self.trials.play(best, (32, 200))
+        observations = np.concatenate(self.trials.observations)
+        gaps = {
+            x: _mismatch(
+                self.passes[x].words,
+                self.networks[0],
+                x.policy.actor(0),
+                x.policy.inputs_of(0, observations),
+            )
+            for x in finalists
+        }
+        if known := {reading: gap for reading, gap in gaps.items() if np.isfinite(gap) and gap > 0}:
+            self.best_fit = min(known, key=lambda reading: known[reading])
+            for reading, gap in known.items():
+                reading.cost += COST_OF_MISMATCH * float(np.log(gap / known[self.best_fit]))
+
+
+def chosen_reading(
+    readings: list[Reading], trials: Trials, label: str, search: _Search | None = None
+) -> tuple[Reading, bool]:
+    """The reading to play, and whether it plays better than random. It says why it was chosen."""
+    chance = trials.random_play(LONG)
+    finalists = trials.shortlist(readings)
+    for each in finalists:
+        each.returns = trials.play(each.policy, LONG)
+    chosen = winner(finalists)
+    if search and chosen.score < (trials.spec.solved_at or -np.inf):
+        mixed = passes.one_activation_changed(search.passes[chosen], search.networks[0])
+        for each in trials.shortlist(search.readings(mixed)):
+            each.returns = trials.play(each.policy, LONG)
+            finalists.append(each)
+    if search and any(map(has_statistics, search.networks[0].values())):
+        search.weigh_statistics(finalists)
+    chosen = winner(finalists)
+    gain = chosen.score - float(chance.mean())
+    goal = abs((trials.spec.solved_at or 0) - float(chance.mean()))
+    if gain <= max(4 * standard_error(chosen.returns, chance), 0.1 * goal):
+        return min(finalists, key=lambda each: each.cost), False
+    rivals = sorted((x for x in finalists if x is not chosen), key=lambda each: -each.score)
+    close = [x for x in rivals if x.score > chosen.score - 0.1 * gain]
+    fit = " It also fits the batch norms' running statistics best." * (
+        getattr(search, "best_fit", None) is chosen
+    )
+    others = "; ".join(f"{x.label} scored {x.score:.2f}" for x in close[:3])
+    verdict = (
+        f"Close, but less usual: {others}."
+        if close
+        else f"The next best scored {rivals[0].score:.2f}."
+        if rivals
+        else ""
+    )
+    logger.warning(
+        f"Reading {label} as {chosen.label}. We played {len(readings)} readings of it at "
+        f"{trials.spec.name}, on seeds of our own, and this one got {chosen.score:.2f}.{fit} "
+        f"{verdict}"
+    )
+    return chosen, True
+
+
+def _has_rival_chain(modules: Modules, spec: EnvSpec) -> bool:
+    """Whether another row of layers is as likely as the first, which only play could settle."""
+    return any(
+        x.cost < passes.UNUSED_LAYER for x in passes.chains(modules, *possible_sizes(spec))[1:]
+    )
+
+
+def foreign_policy(files: Sequence[Actors], layers: str | None) -> NetworkPolicy:
+    """The actors of these files in order. They are played together, so share one forward pass."""
+    networks = [own for file in files for own in file.networks.values()]
+    label, game = " and ".join(file.path.name for file in files), files[0].game
+    for file in files:
+        if not all(
+            np.isfinite(x).all()
+            for own in file.networks.values()
+            for each in own.values()
+            for x in each.values()
+        ):
+            raise WeightsError(f"{file.path} holds NaN or infinite weights: its training diverged.")
+        if len(file.networks) > 1:
+            logger.warning(
+                f"Taking the agents in {file.path.name} in this order: {', '.join(file.networks)}"
+            )
+    search = _Search(networks, label, game)
+    spec = search.trials.spec
+    if len(networks) not in (1, len(spec.agents)):
+        raise WeightsError(
+            f"There are {len(networks)} actors in {label}, "
+            f"for {spec.name}'s {len(spec.agents)} agents."
+        )
+    if words := words_of(layers):
+        readings = search.readings([Pass(tuple(words))])
+        return (
+            readings[0] if len(readings) == 1 else chosen_reading(readings, search.trials, label)[0]
+        ).policy
+    candidates = passes.passes(networks[0], *possible_sizes(spec), spec.discrete)
+    chosen, plays = chosen_reading(
+        search.readings(candidates[:MOST_READINGS]), search.trials, label, search
+    )
+    if not plays:
+        remedy = f"state its forward pass with {argument('layers')}, "
+        remedy += f"or give {argument('model', 'model.py:Actor')}"
+        words = list(search.passes[chosen].words)
+        in_use = any(was_trained(networks[0][name]) for name in norms(networks[0]))
+        if in_use or chosen.label != ",".join(words) or _has_rival_chain(networks[0], spec):
+            raise WeightsError(
+                f"{label} is ambiguous, and no reading of it plays {spec.name} much better than "
+                f"random. Read the actor's forward() and {remedy}."
+            )
+        logger.warning(
+            f"Assuming that {label} is {chosen.label}. No reading of it plays {spec.name} much "
+            f"better than random. If it should, this score is wrong: {remedy}."
+        )
+    return chosen.policy

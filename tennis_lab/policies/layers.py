@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
+from scipy.special import erf, softmax
 
 Array = NDArray[np.float32]
 LEAKY_SLOPE, NORM_EPSILON = 0.01, 1e-5
@@ -27,6 +27,8 @@ ACTIVATIONS: dict[str, Callable[..., Array]] = {
     "selu": lambda x: SELU_SCALE * _elu(x, SELU_ALPHA),
     "tanh": np.tanh,
     "sigmoid": lambda x: 0.5 + 0.5 * np.tanh(0.5 * x),
+    "silu": lambda x: x * (0.5 + 0.5 * np.tanh(0.5 * x)),
+    "gelu": lambda x: 0.5 * x * (1 + erf(x * 0.5**0.5)),
     "one_hot": one_hot,
 }
 # "scale" is x * weight + bias, which is what batch norm does once training is over.

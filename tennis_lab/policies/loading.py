@@ -2,7 +2,10 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,14 +14,17 @@ from tennis_lab.envs.labels import split_label
 from tennis_lab.envs.registry import EnvSource, is_safe_to_open, spec_of
 from tennis_lab.errors import WeightsError, argument
 from tennis_lab.files import has_stamp, own_runs
-from tennis_lab.policies.foreign import foreign_actors, modelled_actors
+from tennis_lab.policies.finding import actor_files, files_meant
+from tennis_lab.policies.foreign import actors_in, foreign_policy
 from tennis_lab.policies.layers import Array
 from tennis_lab.policies.mixing import mixed
 from tennis_lab.policies.modules import Model
+from tennis_lab.policies.own_class import game_for, modelled_policy
 from tennis_lab.policies.policy import NetworkPolicy, Policy
 from tennis_lab.policies.weights import policy_from, read_tensors
 
-WeightsSource = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Source = str | os.PathLike[str]
+WeightsSource = Source | Sequence[Source]
 PolicySource = WeightsSource | Policy
 
 _PACKAGE = Path(__file__).parents[1]
@@ -26,10 +32,14 @@ _PACKAGE = Path(__file__).parents[1]
 SHIPPED = (_PACKAGE if (_PACKAGE / "saved_model").is_dir() else _PACKAGE.parent) / "saved_model"
 
 
+def _shipped() -> dict[str, Path]:
+    return {file.stem: file for file in sorted(SHIPPED.glob("*.pt"))}
+
+
 def weights_path(source: str | os.PathLike[str]) -> Path:
     """The file meant by a path, a run folder or the name of shipped weights."""
     path = Path(source).expanduser()
-    shipped = {file.stem: file for file in sorted(SHIPPED.glob("*.pt"))}
+    shipped = _shipped()
     for candidate in (path, path / "best.pt", path / "latest.pt", shipped.get(os.fspath(source))):
         if candidate and candidate.is_file():
             return candidate
@@ -40,28 +50,87 @@ def weights_path(source: str | os.PathLike[str]) -> Path:
     )
 
 
-def _load_file(
-    source: str | os.PathLike[str], layers: str | None, env: EnvSource | None, model: Model | None
-) -> NetworkPolicy:
-    path = weights_path(source)
-    content = read_tensors(path)
+def _read(source: Source) -> tuple[Path, Any]:
+    content = read_tensors(path := weights_path(source))
     if has_stamp(content, "checkpoint", path, WeightsError):
         raise WeightsError(f"{path} is for resuming a run. Play best.pt or latest.pt beside it.")
-    if has_stamp(content, "weights", path, WeightsError):
-        # A run that this process trained still has its networks.
-        policy = policy_from(content, path, model or getattr(source, "networks", None) or None)
-    elif model is not None:
-        spec = spec_of(env or "tennis")
-        policy = NetworkPolicy(modelled_actors(content, model, path, spec), discrete=spec.discrete)
-    else:
-        spec = spec_of(env or "tennis")
-        choices = spec.action_sizes[0] if spec.discrete else None
-        policy = NetworkPolicy(
-            foreign_actors(content, layers, path, choices), discrete=spec.discrete
-        )
-    if not policy.is_finite():
-        raise WeightsError(f"{path} holds NaN or infinite weights: its training diverged.")
-    return policy
+    return path, content
+
+
+def _is_ours(path: Path, content: Any) -> bool:
+    return has_stamp(content, "weights", path, WeightsError)
+
+
+def _agents_of(env: EnvSource | None, model: Model | None, path: Path) -> int:
+    """How many files like this one make up a game's players."""
+    if _is_ours(*(file := _read(path))):
+        return 1
+    if model is not None:
+        modelled_policy([file], model, game := game_for(file[1], env), play=False)
+        return len(spec_of(game).agents)
+    actors = actors_in(file[1], path, env, None)
+    return len(spec_of(actors.game).agents) // len(actors.networks)
+
+
+def _expanded(sources: list[Source], env: EnvSource | None, model: Model | None) -> list[Source]:
+    """With folders and patterns opened, and the critics that a shell's *.pth brings passed over."""
+    agents_of = partial(_agents_of, env, model)
+    expanded: list[Source] = []
+    for source in sources:
+        path = Path(source).expanduser()
+        is_run = any((path / name).is_file() for name in ("best.pt", "latest.pt"))
+        if is_run or str(source) in _shipped() or (files := files_meant(path)) is None:
+            expanded.append(source)
+        else:
+            expanded += actor_files(files, agents_of, os.fspath(source))
+    paths = [Path(source) for source in expanded]
+    if len(paths) < 2 or not all(x.is_file() and not _is_ours(*_read(x)) for x in paths):
+        return expanded
+    playable, needed = [], 1
+    for path in paths:
+        with suppress(WeightsError):
+            needed = agents_of(path)
+            playable.append(path)
+    if len(playable) == len(paths) == needed:  # They are named in the order that is wanted.
+        return expanded
+    for path in set(paths) - set(playable):  # A damaged file may be one of the actors.
+        _read(path)
+    return [*actor_files(paths, agents_of, "these files")]
+
+
+def _policies(
+    sources: Sequence[Source],
+    layers: str | None,
+    env: EnvSource | None,
+    model: Model | None,
+    together: bool,
+) -> list[NetworkPolicy]:
+    """One for each source. `together`, one author's files give one policy between them."""
+    files = [_read(source) for source in sources]
+    together = together and not any(_is_ours(*file) for file in files)
+    policies = []
+    for numbers in [range(len(files))] if together else [[x] for x in range(len(files))]:
+        group = [files[number] for number in numbers]
+        path, content = group[0]
+        if _is_ours(path, content):
+            # A run that this process trained still has its networks.
+            networks = model or getattr(sources[numbers[0]], "networks", None) or None
+            policy = policy_from(content, path, networks)
+        elif model is not None:
+            policy = modelled_policy(group, model, game := game_for(content, env))
+            policy.likely_env = game
+        else:
+            actors = [actors_in(content, path, env, layers) for path, content in group]
+            if any(
+                each.shapes != actors[0].shapes or len(each.networks) > 1 for each in actors[1:]
+            ):
+                return _policies(sources, layers, env, model, together=False)
+            policy = foreign_policy(actors, layers)
+            policy.likely_env = actors[0].game
+        if not policy.is_finite():
+            raise WeightsError(f"{path} holds NaN or infinite weights: its training diverged.")
+        policies.append(policy)
+    return policies
 
 
 def load(
@@ -73,8 +142,9 @@ def load(
     """The policy in our file, a run folder, shipped weights by name, or other people's files.
 
     Several sources are one for each agent or for each team, in order, or say whom they play, as in
-    "enemy_*=runs/second". `layers` states the forward pass of other people's actors, such as
-    "fc1,relu,bn1,fc2,relu,fc3,tanh", and `env` their game, if not Tennis. `model` is the class
+    "enemy_*=runs/second". A folder or "*.pth" is searched for actors. Their forward pass is
+    worked out unless `layers` states it, as in "fc1,relu,bn1,fc2,relu,fc3,tanh", and `env` is
+    their game if it is none of the course's. `model` is the class
     of a network that is stored as a state dict, or "FILE.py:CLASS".
     """
     if layers and model:
@@ -88,9 +158,13 @@ def load(
     ]
     if not sources:
         raise WeightsError("Name at least one weight file.")
-    patterns, paths = zip(*map(_pattern_and_path, sources), strict=True)
-    policies = [_load_file(path, layers, env, model) for path in paths]
-    policy = policies[0] if patterns == (None,) else mixed(policies, patterns)
+    patterns, named = zip(*map(_pattern_and_path, sources), strict=True)
+    paths = list(named) if any(patterns) else _expanded(list(named), env, model)
+    policies = _policies(paths, layers, env, model, together=not any(patterns))
+    policy = policies[0]
+    if len(policies) > 1 or any(patterns):
+        policy = mixed(policies, patterns if any(patterns) else [None] * len(policies))
+        policy.likely_env = policies[0].likely_env
     policy.source = " and ".join(map(_shown, paths))
     return policy
 
@@ -142,7 +216,7 @@ def source_of(policy: Policy) -> str:
     return f"the function {getattr(policy, '__name__', type(policy).__name__)}"
 
 
-def env_for(policy: Policy) -> str:
+def env_for(policy: Policy) -> EnvSource:
     """The game that a policy plays when none is named."""
     trained_on = policy.env if isinstance(policy, NetworkPolicy) else None
     if trained_on and not is_safe_to_open(trained_on):
@@ -154,4 +228,4 @@ def env_for(policy: Policy) -> str:
             f"These weights were trained on {trained_on}, which a stored file may not import or "
             f"launch. Give that as env, {advice}"
         )
-    return trained_on or "tennis"
+    return trained_on or getattr(policy, "likely_env", None) or "tennis"

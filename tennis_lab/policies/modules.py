@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 import tennis_agents as helper
+from tennis_lab.envs.labels import split_label
 from tennis_lab.errors import WeightsError, argument
 from tennis_lab.policies.layers import Array, Layer
 from tennis_lab.policies.tracing import traced
@@ -24,7 +26,14 @@ from tennis_lab.provenance.references import Reference, label_of, resolve
 Model = Reference | Sequence[nn.Module]
 # The only classes that a weight file may ask for by itself.
 OUR_CLASSES = ("tennis_agents:Actor", "tennis_lab.learners.q_networks:QNetwork")
-WIDTHS = re.compile(r"hidden|unit|fc|width|layer|^h\d", re.IGNORECASE)
+ROLES = {
+    "seed": "seed",
+    "device": "device",
+    "agents": "agents",
+    "inputs": r"state|obs|input|^(n|num|dim)_?in|^in_|^s_?(dim|size)",
+    "outputs": r"action|act_|output|^(n|num|dim)_?out|^out_|^a_?(dim|size)",
+}
+WIDTHS = re.compile(r"hid|unit|fc|width|layer|node|neuron|^[hl]\d", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,31 +105,95 @@ def layers_of(
     return [ModuleLayer.of(network, inputs, logits, hidden)]
 
 
-def _calls(
-    make: Callable[..., Any], inputs: int, outputs: int, widths: Sequence[int], hidden: Any
-) -> Iterator[Callable[[], Any]]:
-    """Ways to call a constructor: as MADDPG does, as the course's are written, and with nothing."""
-    yield lambda: make(
-        inputs, outputs, SimpleNamespace(**hidden) if type(hidden) is dict else hidden
-    )
-    names = list(inspect.signature(make).parameters)[2:]
-    seed = {"seed": 0} if "seed" in names else {}
-    layer_names = [name for name in names if WIDTHS.search(name)]
-    sized: Any
-    for sized in (
+def _by_name(
+    make: Callable[..., Any], known: dict[str, Any], widths: Sequence[int]
+) -> Iterator[dict[str, Any]]:
+    """Arguments from what the constructor calls them, and what it leaves to its own defaults."""
+    parameters = [
+        x
+        for x in inspect.signature(make).parameters.values()
+        if x.kind not in (x.VAR_KEYWORD, x.VAR_POSITIONAL)
+        and x.name not in getattr(make, "keywords", ())
+    ]
+    named: dict[str, Any] = {}
+    for parameter in parameters:
+        roles = [
+            role
+            for role, pattern in ROLES.items()
+            if re.search(pattern, parameter.name, re.IGNORECASE)
+        ]
+        roles = [] if re.search("hid|activation", parameter.name) else roles
+        whole = parameter.default is parameter.empty or type(parameter.default) is not float
+        if (
+            roles
+            and whole
+            and (
+                parameter.default is parameter.empty or roles[0] in ("inputs", "outputs", "device")
+            )
+        ):
+            named[parameter.name] = known[roles[0]]
+    sized = [
+        x.name
+        for x in parameters
+        if WIDTHS.search(x.name)
+        and x.name not in named
+        and not isinstance(x.default, bool | float | str)
+    ]
+    switches = [x.name for x in parameters if isinstance(x.default, bool)]
+    for sizes in (
         {},
-        zip(layer_names, widths, strict=False),
-        zip(layer_names, [widths], strict=False),
+        dict(zip(sized, widths, strict=False)),
+        dict(zip(sized, [list(widths)], strict=False)),
     ):
-        yield lambda sized=sized: make(inputs, outputs, **seed, **dict(sized))  # type: ignore[misc]
+        yield named | sizes
+        # A switch such as use_batch_norm shows in the state dict, which must load in full.
+        yield from (named | sizes | {x: flag} for x in switches for flag in (True, False))
+
+
+def _calls(
+    make: Callable[..., Any], known: dict[str, Any], widths: Sequence[int], hidden: Any
+) -> Iterator[Callable[[], Any]]:
+    """Ways to call a constructor: by its arguments' names, as MADDPG does, and with nothing."""
+    sizes = known["inputs"], known["outputs"]
+    if hidden:
+        yield partial(make, *sizes, SimpleNamespace(**hidden) if type(hidden) is dict else hidden)
+    yield from (partial(make, **each) for each in _by_name(make, known, widths))
+    yield from (partial(make, *sizes, *rest) for rest in ([widths], [], [0], [0, *widths], widths))
     yield make
 
 
+def _constructor(model: Model) -> Any:
+    """FILE.py:CLASS may end in arguments, as in model.py:Actor(fc1_units=256)."""
+    if not isinstance(model, str):
+        return model
+    place, _, call = re.sub(r":(?=\w+\()", "\0", model.strip(), count=1).partition("\0")
+    if not call:
+        return resolve(model, "model")
+    name, options = split_label(call)
+    return partial(resolve(f"{place}:{name}", "model"), **options)
+
+
+def _unknown_arguments(make: Callable[..., Any], known: dict[str, Any]) -> list[str]:
+    guessed = {name for each in _by_name(make, known, [1] * 9) for name in each}
+    needed = [
+        x.name
+        for x in inspect.signature(make).parameters.values()
+        if x.default is x.empty and x.kind not in (x.VAR_KEYWORD, x.VAR_POSITIONAL)
+    ]
+    return [name for name in needed if name not in guessed]
+
+
 def rebuilt(
-    model: Model, state: dict[str, Tensor], inputs: int, outputs: int, hidden: Any = None
+    model: Model,
+    state: dict[str, Tensor],
+    inputs: int,
+    outputs: int,
+    hidden: Any = None,
+    agents: int = 1,
 ) -> nn.Module:
     """A network of the user's class that holds this state dict."""
-    given: Any = resolve(model, "model") if isinstance(model, str) else model
+    given: Any = _constructor(model)
+    known = {"inputs": inputs, "outputs": outputs, "seed": 0, "device": "cpu", "agents": agents}
     if isinstance(given, nn.Module | Sequence):
         examples = [given] if isinstance(given, nn.Module) else given
         calls: Any = (lambda each=each: copy.deepcopy(each) for each in examples)
@@ -128,9 +201,8 @@ def rebuilt(
         widths = [len(x) for name, x in state.items() if name.endswith("weight") and x.ndim == 2]
         # The last layers are outputs, and a network may have several, as for a mean and a sigma.
         guesses = [tuple(widths[:-heads]) for heads in (1, 2, 3)]
-        calls = (x for own in guesses for x in _calls(given, inputs, outputs, own, hidden or own))
+        calls = (x for own in guesses for x in _calls(given, known, own, hidden))
     misfits = []
-    unbuilt = "its constructor needs other arguments than the sizes of its layers and a seed"
     with torch.random.fork_rng(devices=[]):  # The course's constructors seed PyTorch.
         for call in calls:
             with suppress(TypeError, ValueError, RuntimeError, AttributeError, IndexError):
@@ -142,9 +214,15 @@ def rebuilt(
                 else:
                     return network
     name = model if isinstance(model, str) else getattr(model, "__name__", "The model")
+    if misfits:
+        cause = f"does not fit these weights: {misfits[0].rstrip('.')}"
+    elif unknown := _unknown_arguments(given, known):
+        cause = f"needs a value for {' and '.join(unknown)}"
+    else:
+        cause = "cannot be built from the sizes of its layers and a seed"
     raise WeightsError(
-        f"{name} does not fit these weights: {[*misfits, unbuilt][0].rstrip('.')}. As the "
-        "model, you can also give a function without arguments that builds the network."
+        f"{name} {cause}. Give arguments as in model.py:Actor(name=value), or name a function "
+        "without arguments that builds the network."
     )
 
 

@@ -35,6 +35,7 @@ class NetworkPolicy:
     sides: list[int] = field(default_factory=list)  # Teammates have the same, and draw together.
     agents: list[str] = field(default_factory=list)  # Their names.
     source: str = ""  # Where `load` found it.
+    likely_env: Any = None  # For other people's files, the game that their sizes fit.
 
     def __post_init__(self) -> None:
         self._hold = Hold(self.preprocessing.action_repeat)
@@ -90,11 +91,17 @@ class NetworkPolicy:
         if len(self.actors) == 1 and not self.ensemble_actors:
             flat = given.reshape(-1, given.shape[-1])
             return self.action(0, flat).reshape(*given.shape[:-1], -1)
-        own = [self._drawn(agent, given[..., agent, :]) for agent in range(len(self.actors))]
+        own = [self._drawn(x, self.inputs_of(x, given)) for x in range(len(self.actors))]
         actions = np.zeros((*given.shape[:-1], max(each.shape[-1] for each in own)), np.float32)
         for agent, each in enumerate(own):
             actions[..., agent, : each.shape[-1]] = each
         return actions
+
+    def inputs_of(self, agent: int, observations: Array) -> Array:
+        """An agent's own observation, or both agents' for an actor that is twice as wide."""
+        if sizes(self.actor(agent))[0] > observations.shape[-1]:
+            return observations.reshape(*observations.shape[:-2], -1)
+        return observations[..., agent, :]
 
     def _drawn(self, agent: int, inputs: Array) -> Array:
         """What the sub-policy gives that each environment has drawn for this agent."""
@@ -145,10 +152,9 @@ class NetworkPolicy:
                 )
             if (inputs, outputs) == (needed, agent.action_size):
                 continue
-            if outputs == 1 and inputs >= needed and not self.env:
-                raise WeightsError(
-                    f"These weights are a critic: {inputs} inputs give one value. Give the actor's."
-                )
+            sees_both = len(self.actors) == 2 and inputs == 2 * needed and not self.origin
+            if sees_both and outputs == agent.action_size:
+                continue
             raise WeightsError(
                 f"These weights are for another game: they map {inputs} inputs to {outputs} "
                 f"outputs, and {spec.name} needs {needed} to {agent.action_size}."

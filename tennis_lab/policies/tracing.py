@@ -44,6 +44,8 @@ OPERATIONS: dict[str, Callable[..., list[Layer] | None]] = {
     "elu": lambda alpha=1.0, inplace=False: [Layer("elu")] if alpha == 1 else None,
     "relu": lambda inplace=False: [Layer("relu")],
     "selu": lambda inplace=False: [Layer("selu")],
+    "silu": lambda inplace=False: [Layer("silu")],
+    "gelu": lambda approximate="none": [Layer("gelu")] if approximate == "none" else None,
     "sigmoid": lambda: [Layer("sigmoid")],
     "tanh": lambda: [Layer("tanh")],
 }

@@ -107,7 +107,11 @@ def save_policy(policy: NetworkPolicy, path: Path) -> None:
     described |= {"sides": policy.sides, "agents": policy.agents}
     described["spares"] = [[list(map(_plain, x)) for x in own] for own in policy.ensemble_actors]
     # A file that needs nothing of version 2 stays readable by the releases before it.
-    newer = any("slope" in layer or "class" in layer for actor in actors for layer in actor)
+    newer = any(
+        "slope" in layer or layer["kind"] in ("module", "silu", "gelu")
+        for actor in actors
+        for layer in actor
+    )
     save_tensors(path, stamp("weights") | {"format_version": 2 if newer else 1} | described)
 
 

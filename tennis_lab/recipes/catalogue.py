@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
-from tennis_lab.envs.registry import EnvSource, default_recipe, is_build
+from tennis_lab.envs.registry import EnvSource, default_recipe, is_build, spec_of
 from tennis_lab.errors import SettingsError, suggestion
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.registry import ALGORITHMS
 from tennis_lab.learners.warm_start import Start
-from tennis_lab.policies.layers import fold_scales
+from tennis_lab.policies.layers import fold_scales, sizes
 from tennis_lab.policies.loading import load
 from tennis_lab.policies.mixing import MixedPolicy
 from tennis_lab.policies.policy import NetworkPolicy
@@ -104,5 +104,7 @@ def read_start(env: EnvSource, changes: dict[str, Any]) -> tuple[Start | None, d
         label = " ".join(map(os.fspath, source if isinstance(source, list | tuple) else [source]))
     if isinstance(policy, MixedPolicy):
         raise SettingsError("The starting weights must all have the same preprocessing.")
+    if policy.likely_env and sizes(policy.actor(0))[0] > max(spec_of(env).observation_sizes):
+        raise SettingsError("These actors see both agents' observations, and ours see their own.")
     start = Start(dataclasses.replace(policy, actors=list(map(fold_scales, policy.actors))), label)
     return start, {name: value for name, value in changes.items() if name not in STARTING}

@@ -11,6 +11,7 @@ GAME = Game(
     SPEC,
     Banana,
     scene=f"{__name__}.scene:record",
+    frame=f"{__name__}.scene:frame",
     recodings={"closeness": CLOSENESS},
     player=SimulatedBanana,
     gymnasium_id=f"{__name__}.gym:Banana-v0",

@@ -11,6 +11,7 @@ GAME = Game(
     SPEC,
     Tennis,
     scene=f"{__name__}.scene:record",
+    frame=f"{__name__}.scene:frame",
     recodings={"motion": MOTION},
     player=SimulatedTennis,
     parallel_env=f"{__name__}.parallel:ParallelTennis",

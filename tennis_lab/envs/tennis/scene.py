@@ -1,9 +1,11 @@
 """From the steps of one court to an animation of them."""
 
 import itertools
+from functools import cache
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from tennis_lab.display import rally
 from tennis_lab.display.animation import Animation
@@ -45,6 +47,15 @@ def flight_of(steps: Steps) -> pd.DataFrame:
     ball = pd.DataFrame(_episodes(steps)[0].positions[:, 2], columns=["ball_x", "ball_y"])
     rising = ball["ball_y"].diff()
     return ball.assign(hit=(rising < 0) & (rising.shift(-1) >= 0))
+
+
+@cache
+def _painter(backend: str) -> rally.Painter:
+    return rally.Painter(COURT, f"backend: {backend}")
+
+
+def frame(game: BatchedEnv, observations: Floats) -> Image.Image:
+    return _painter(game.spec.backend).paint(_positions(observations), None, "")
 
 
 def record(game: BatchedEnv, steps: Steps, seconds: float) -> Animation:

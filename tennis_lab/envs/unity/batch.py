@@ -46,8 +46,9 @@ class UnityBatch(Copies):
         self.spec = EnvSpec(self.brain.name, Bridge.backend, tuple(agents))
         for game in GAMES.values():
             same_brain = game.player and game.player.academy.brains[0].name == self.brain.name
-            if same_brain and game.spec.observation_sizes == self.spec.observation_sizes:
-                self.spec = dataclasses.replace(game.spec, backend=Bridge.backend)
+            known = game.spec.agents[:agent_count]  # Reacher comes with 20 arms or with one.
+            if same_brain and [x.observation_size for x in known] == self.spec.observation_sizes:
+                self.spec = dataclasses.replace(game.spec, backend=Bridge.backend, agents=known)
         super().__init__(self.spec, self.players, seed)
 
     def _observations(self, output: Output) -> Floats:

@@ -1,10 +1,10 @@
 """Finding a Unity build's executable, and saying in advance why it would not start."""
 
+import io
 import os
-import re
 import shlex
 import sys
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from tennis_lab.errors import PlayerError
 
@@ -42,10 +42,15 @@ def build_exists(name: PathLike) -> bool:
     return bool(os.fspath(name).strip()) and bool(_candidates(name))
 
 
-def game_named_by(name: PathLike) -> str:
-    """The first word of a path's last part, in lower case. A folder above may be "tennis" too."""
-    last = PurePosixPath(os.fspath(name).strip().replace("\\", "/")).name
-    return re.split(r"[\W_]", last)[0].lower()
+def other_system(name: PathLike) -> str | None:
+    """The system that the builds of this name are for, if none is for this one."""
+    systems = []
+    for path in _candidates(name):
+        with path.open("rb") if path.is_file() else io.BytesIO() as file:
+            start = file.read(4)
+        by_content = [system for system, magic in MAGIC.items() if start.startswith(magic)]
+        systems.append([*by_content, SYSTEM_OF.get(path.suffix, this_system())][0])
+    return systems[0] if systems and this_system() not in systems else None
 
 
 def _wrong_system(path: Path, built_for: str, system: str) -> PlayerError:

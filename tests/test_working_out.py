@@ -1,0 +1,136 @@
+"""Checkpoints whose forward pass, game or files must be worked out."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from conftest import shared
+from pytest import approx
+from torch import nn
+
+import tennis_lab
+from tennis_lab.errors import WeightsError
+
+OBSERVATIONS = 3 * np.random.default_rng(0).standard_normal((20, 2, 24), np.float32)
+
+
+def shipped_layers():
+    layers = {}
+    for number, stored in enumerate(tennis_lab.load("tennis").actor(0)[::2], 1):
+        layer = layers[f"fc{number}"] = nn.Linear(*reversed(stored.shape))
+        layer.load_state_dict({x: torch.tensor(getattr(stored, x)) for x in ("weight", "bias")})
+    return layers
+
+
+def save(name, **modules):
+    Path(name).parent.mkdir(exist_ok=True)
+    torch.save(nn.ModuleDict(modules).state_dict(), name)
+    return name
+
+
+def plays_as_shipped(policy):
+    return policy(OBSERVATIONS) == approx(tennis_lab.load("tennis")(OBSERVATIONS), abs=1e-3)
+
+
+@torch.no_grad()
+def test_a_trained_norm_whose_statistics_never_moved_is_found_after_its_activation(caplog):
+    layers = shipped_layers()
+    norm = nn.BatchNorm1d(width := layers["fc1"].out_features)
+    norm.weight.copy_(torch.linspace(-2, 2, width).sign() * 1.5)
+    norm.bias.fill_(1)
+    layers["fc2"].weight /= norm.weight
+    layers["fc2"].bias -= layers["fc2"].weight @ norm.bias
+    assert plays_as_shipped(tennis_lab.load(save("a.pth", bn1=norm, **layers)))
+    assert "as fc1,relu,bn1,fc2,relu,fc3,tanh" in caplog.text
+
+
+@torch.no_grad()
+def test_an_actor_that_sees_both_agents_beside_its_critic(caplog):
+    first, second, last = shipped_layers().values()
+    wide = nn.Linear(48, first.out_features)
+    wide.weight.copy_(torch.cat([first.weight, 0 * first.weight], dim=1))
+    wide.bias.copy_(first.bias)
+    critic = {"critic_body": nn.Linear(52, 32), "fc_critic": nn.Linear(32, 1)}
+    path = save("a.pth", actor_body=nn.Sequential(wide, second), **critic, fc_actor=last)
+    assert plays_as_shipped(tennis_lab.load(path))
+    assert "its own first" in caplog.text
+
+
+def test_an_actor_with_one_action_is_no_critic():
+    run = tennis_lab.train("Pendulum-v1", max_steps=8, evaluation_episodes=1, progress=False)
+    (path,) = tennis_lab.export(run, out="out", format="state-dict")
+    scores = [
+        tennis_lab.evaluate(
+            x, env="Pendulum-v1", episodes=2, layers="fc1,relu,fc2,relu,fc3,tanh"
+        ).mean
+        for x in (run, path)
+    ]
+    assert scores[0] == approx(scores[1], rel=1e-3)
+
+
+@pytest.mark.parametrize(("game", "sizes"), [("banana", (37, 4)), ("reacher", (33, 4))])
+def test_the_sizes_tell_the_game_and_a_slope_can_be_stated(game, sizes):
+    path = save("a.pth", fc1=nn.Linear(sizes[0], 8), fc2=nn.Linear(8, sizes[1]))
+    policy = tennis_lab.load(path, layers="fc1,leaky_relu:0.2,fc2")
+    assert policy.actor(0)[1].slope == 0.2
+    assert tennis_lab.evaluate(policy, episodes=1, episode_steps=5).env == game
+    with pytest.raises(WeightsError, match="slope"):
+        tennis_lab.load(path, layers="fc1,leaky_relu:steep,fc2")
+
+
+def test_a_folder_or_a_pattern_gives_its_actors_or_lists_them():
+    def found(*sources):
+        return tennis_lab.load(*sources, layers="fc1,tanh").source
+
+    for name in ("actor_1", "actor_2", "actor_target_1", "actor_target_2"):
+        save(f"clone/{name}.pth", fc1=nn.Linear(24, 2))
+    save("clone/q_1.pth", fc1=nn.Linear(52, 1))
+    pair = f"{Path('clone/actor_1.pth')} and {Path('clone/actor_2.pth')}"
+    assert found("clone") == found("clone/*.pth") == found(*Path("clone").iterdir()) == pair
+    assert found("clone/actor_2.pth", "clone/actor_1.pth").endswith("actor_1.pth")
+    assert found("clone/actor_2.pth", "clone/q_1.pth") == str(Path("clone/actor_2.pth"))
+    save("clone/solved.pth", fc1=nn.Linear(24, 2))
+    with pytest.raises(WeightsError, match=r"2 sets of actors.*actor_2.pth; .*solved.pth"):
+        found("clone")
+
+
+AUTHORS_CLASS = """
+import torch
+from torch import nn
+
+class Actor(nn.Module):
+    def __init__(self, seed, n_actions, obs_dim, hidden_sizes, gain, use_bn=False, device="cuda"):
+        super().__init__()
+        self.gain, self.bn = gain, nn.BatchNorm1d(obs_dim) if use_bn else nn.Identity()
+        self.a, self.b = nn.Linear(obs_dim, hidden_sizes[0]), nn.Linear(hidden_sizes[0], n_actions)
+        self.to(device)
+
+    def forward(self, x):
+        mean = self.gain * self.b(self.a(self.bn(x)).sin())
+        return mean.sum(-1), torch.distributions.Normal(mean, 1.0)
+"""
+
+
+def test_an_authors_class_gets_its_usual_arguments_and_is_asked_for_the_rest():
+    Path("their_model.py").write_text(AUTHORS_CLASS)
+    exec(AUTHORS_CLASS, names := {})
+    actor = names["Actor"](0, 2, 24, [7], 0.5, True, "cpu").eval()
+    torch.save(actor.state_dict(), "a.pth")
+    with pytest.raises(WeightsError, match="needs a value for gain"):
+        tennis_lab.load("a.pth", model="their_model.py:Actor")
+    policy = tennis_lab.load("a.pth", model="their_model.py:Actor(gain=0.5)")
+    expected = actor(torch.tensor(OBSERVATIONS[:, 0]))[1].mean.detach().numpy()
+    assert policy(OBSERVATIONS)[:, 0] == approx(expected, abs=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("index", ["tennis/index", "tennis/harder", "banana/index"])
+def test_published_checkpoints_are_read_as_their_authors_wrote_them(index, caplog):
+    game, name = index.split("/")
+    folder = shared(game) / "weights"
+    for entry in json.loads((folder / f"{name}.json").read_text()):
+        caplog.clear()
+        tennis_lab.load(folder / entry["name"])
+        assert any(f" as {entry['layers']}{end}" in caplog.text for end in (". ", " on both"))
