@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tennis_lab.evaluation.watching import watch
     from tennis_lab.learners.contract import Learner
     from tennis_lab.learners.dqn import DQN
+    from tennis_lab.learners.mappo import MAPPO
     from tennis_lab.policies.loading import load
     from tennis_lab.studies.matches import cross_play
     from tennis_lab.studies.report import describe, report
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "DQN",
+    "MAPPO",
     "EnvSpec",
     "Learner",
     "Listener",
@@ -48,6 +50,7 @@ __all__ = [
 ]
 _HOMES = {
     "DQN": "learners.dqn",
+    "MAPPO": "learners.mappo",
     "EnvSpec": "envs.contract",
     "Learner": "learners.contract",
     "Listener": "training.loop",

@@ -39,6 +39,7 @@ MOVED = {
     "training.policy": "policies.policy",
     "training.published": "recipes.catalogue",
     "training.recipes": "recipes.catalogue recipes.recipe learners.settings",
+    "training.rivalry": "evaluation.rivalry",
     "training.rosters": "learners.roster envs.labels",
     "training.scenes": "evaluation.watching envs.tennis.scene envs.banana.scene",
     "training.settings": "recipes.settings values",

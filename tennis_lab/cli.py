@@ -104,6 +104,8 @@ def _add_playing(parser: Parser) -> None:
     _add_weights(parser)
     parser.add("--seed", help="default: 0")
     parser.add("--epsilon", metavar="P", help="the chance of a random discrete action; default: 0")
+    drawing = "draw a stochastic policy's actions; default: as its run found best"
+    parser.add("--sample", action=argparse.BooleanOptionalAction, help=drawing)
 
 
 def _add_many_runs(parser: Parser, arguments: Sequence[str]) -> None:

@@ -13,10 +13,10 @@ from mpe2 import simple_adversary_v3
 from PIL import Image
 from pytest import approx
 from support import BRIEF, flags
+from tennis_lab.training.rivalry import returns_are_opposed
 
 import tennis_lab
 from tennis_lab.envs.labels import join_label, split_label
-from tennis_lab.training.rivalry import returns_are_opposed
 
 DECEPTION = "mpe2.simple_adversary_v3"
 OWN_GAME = """

@@ -206,7 +206,8 @@ def test_a_build_that_cannot_run_is_an_error_not_the_simulator(file, start, mode
     lay_out(file, start=start)
     Path(file).chmod(mode)
     with pytest.raises(UnityEnvironmentException, match=cause):
-        UnityEnvironment("Tennis")
+        # A build for another system gives way to the simulator, unless Unity is asked for.
+        UnityEnvironment("Tennis", backend="unity" if "build for" in cause else None)
 
 
 def test_a_missing_extra_names_its_command():

@@ -187,7 +187,7 @@ def test_a_chain_of_known_layers_is_copied_as_it_plays(between):
 
 
 @pytest.mark.parametrize(
-    "between", [nn.GELU(), nn.ELU(0.5), nn.ReLU6(), nn.LayerNorm(5, 0.1)], ids=str
+    "between", [nn.GELU("tanh"), nn.ELU(0.5), nn.ReLU6(), nn.LayerNorm(5, 0.1)], ids=str
 )
 def test_any_other_layer_is_not_taken_for_a_known_one(between):
     assert traced(nn.Sequential(nn.Linear(24, 5), between, nn.Linear(5, 2)), 24) is None
@@ -222,7 +222,8 @@ def test_a_network_that_is_no_chain_is_scored_watched_and_exported_with_its_clas
 
 
 def test_discrete_agents_take_a_network_of_ones_own():
-    run = train("mpe2.simple_speaker_listener_v4", make_actor=Residual, listeners=[kept := Keep()])
+    settings = {"make_actor": Residual, "scored_actions": "greedy", "listeners": [kept := Keep()]}
+    run = train("mpe2.simple_speaker_listener_v4", **settings)
     seen = SEEN[..., :11].copy()
     seen[:, 0, 3:] = 0
     assert (actions(run, seen) == kept.learner.act(seen, explore=False)).all()

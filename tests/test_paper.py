@@ -1,5 +1,6 @@
 """The rest of the MADDPG paper: discrete actions, teams, ensembles and inferred policies."""
 
+import dataclasses
 import io
 from functools import partial
 
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose
 from pytest import approx
 from support import policy_of
 
+import tennis_lab
 from tennis_agents import MADDPG
 from tennis_lab.learners.compiled.maddpg import CompiledMADDPG
 from tennis_lab.learners.ensemble import Ensemble
@@ -17,6 +19,7 @@ from tennis_lab.learners.extended import ExtendedMADDPG, extended
 from tennis_lab.learners.inferring import InferredPolicies, imitation_loss
 from tennis_lab.learners.roster import Roster
 from tennis_lab.learners.settings import MaddpgSettings
+from tennis_lab.recipes.catalogue import RECIPES
 
 SMALL = {"actor_hidden": (16,), "critic_hidden": (24, 16), "batch_size": 16, "warmup_steps": 0}
 PROBE = SMALL | {"batch_size": 64, "reward_scale": 1.0, "warmup_steps": 500, "actor_lr": 3e-3}
@@ -208,3 +211,62 @@ def test_the_normaliser_passes_over_agents_that_are_out_of_the_game(kind):
         agents.observe(seen, [0] * 3, [0] * 3, seen, [False] * 3, alive=alive)
     assert agents.normaliser.mean[:, 0].tolist() == [6, 6, 0]
     assert agents.normaliser.scale[:, 0] == approx([4.01**-0.5, 10, 1])
+
+
+REFERENCE = (
+    RECIPES["paper"].changed({"batch_size": 32, "buffer_size": 500, "warmup_steps": 0}).learner
+)
+
+
+def reference_learner(kind, **changes):
+    settings = dataclasses.replace(REFERENCE, **changes)
+    agents, rng = (
+        kind([3, 11], [3, 5], settings, 0, Roster(discrete=[0, 1])),
+        np.random.default_rng(0),
+    )
+    for _ in range(4):
+        seen = rng.standard_normal((25, 2, 11), np.float32)
+        actions = agents.act(seen)
+        agents.observe(
+            seen, actions, 9 * rng.standard_normal((25, 2)), seen, np.zeros((25, 2), bool)
+        )
+    return agents, seen, actions
+
+
+def test_the_reference_plays_soft_samples_from_xavier_weights():
+    agents, seen, actions = reference_learner(ExtendedMADDPG)
+    assert actions.sum(axis=2) == pytest.approx(1) and not actions[:, 0, 3:].any()
+    assert actions[:, 1].min() > 0 and actions.max() < 1
+    logits = agents.networks[1].actor.layers(torch.from_numpy(seen[:, 1]))
+    expected = logits.softmax(-1).detach().numpy()
+    assert agents.act(seen, explore=False)[:, 1] == pytest.approx(expected, abs=1e-6)
+    last = agents.networks[1].actor.layers[-1]
+    assert not last.bias.any() and 0.9 < last.weight.abs().max() / (6 / (64 + 5)) ** 0.5 <= 1
+
+
+def test_the_reference_clips_each_tensor_by_itself():
+    norms = []
+    for most in (None, 0.5):
+        agents = reference_learner(ExtendedMADDPG, max_tensor_norm=most)[0]
+        agents.replay()
+        norms.append([x.grad.norm().item() for x in agents.networks[0].critics.parameters()])
+    assert max(norms[0]) > 1 and norms[1] == pytest.approx(np.minimum(norms[0], 0.5), rel=1e-4)
+
+
+def test_both_engines_follow_the_reference_procedure_alike():
+    found = []
+    for kind in (ExtendedMADDPG, CompiledMADDPG):
+        agents, seen, _ = reference_learner(kind, actor_lr=1e-3, critic_lr=1e-3)
+        losses = [agents.replay()[:2] for _ in range(5)]
+        found.append(np.concatenate([np.ravel(losses), agents.act(seen).ravel()]))
+    assert found[0] == pytest.approx(found[1], rel=2e-3, abs=2e-4)
+
+
+def test_soft_weights_are_scored_by_soft_samples_and_exported():
+    game = "particles.simple_speaker_listener"
+    run = tennis_lab.train(game, recipe="paper", max_episodes=25, progress=False)
+    seen, policy = tennis_lab.make_env(game, 8).reset(), tennis_lab.load(run)
+    assert tennis_lab.evaluate(run, episodes=2).actions == "sampled"
+    assert (policy(seen) != policy(seen)).any() and policy(seen).max() < 1
+    assert policy(seen).sum(axis=2) == pytest.approx(1)
+    assert len(tennis_lab.export(run, out="out", format="onnx")) == 2

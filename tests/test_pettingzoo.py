@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, MultiDiscrete
+from gymnasium.spaces import Box, Discrete, Tuple
 from pettingzoo import ParallelEnv
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 from support import BRIEF
@@ -86,7 +86,7 @@ def test_a_factory_trains_and_resumes_with_a_new_episode():
 def test_an_unsupported_space_is_refused_by_name():
     class Choosing(Relay):
         def action_space(self, agent):
-            return MultiDiscrete([3, 2])
+            return Tuple([Discrete(3), Discrete(2)])
 
-    with pytest.raises(SettingsError, match=r"short acts in MultiDiscrete"):
+    with pytest.raises(SettingsError, match=r"short acts in Tuple"):
         tennis_lab.make_env(Choosing)

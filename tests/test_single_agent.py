@@ -140,8 +140,6 @@ def test_actions_are_scaled_to_the_games_bounds():
 @pytest.mark.parametrize(
     ("arguments", "reason"),
     [
-        ("--env FrozenLake-v1", "Discrete(16)"),
-        ("--env Blackjack-v1", "Tuple"),
         ("--env CarRacing-v3", "(96, 96, 3)"),
         ("--env CartPol-v1", "CartPole"),
         ("--env Pendulum-v1 --recipe dqn", "continuous"),

@@ -87,7 +87,7 @@ def test_the_printed_command_trains_the_game_that_was_tuned(monkeypatch):
     monkeypatch.setattr(tuning, "make_workers", lambda *_: InstantWorkers())
     monkeypatch.setattr(tuning, "study", lambda **_: None)
     result = tennis_lab.tune(env="CartPole-v1", search={"gamma": "0:1"}, trials=1, out="a b")
-    assert repr(result).endswith("tennis train --env CartPole-v1 --recipe 'a b/recipe.toml'")
+    assert repr(result).endswith("tennis_lab.train(env='CartPole-v1', recipe='a b/recipe.toml')")
 
 
 @pytest.mark.parametrize(

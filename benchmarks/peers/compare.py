@@ -1,13 +1,13 @@
-"""Race `fast` against AgileRL and Stable-Baselines3 on one core, taking turns.
+"""Race `fast` against SBX, Stable-Baselines3 and TorchRL on one core, taking turns.
 
-    python benchmarks/peers/compare.py solve      # seconds to solve; up to 2 hours, resumable
-    python benchmarks/peers/compare.py updates    # updates a second; 2 minutes
+    python benchmarks/peers/compare.py solve      # each peer's search, then the race; resumable
+    python benchmarks/peers/compare.py updates    # updates a second, beside AgileRL; 2 minutes
 
-The peers are installed in build/peers. Results go to data/peers.csv and data/update-rates.csv.
+The peers are installed under build/. Results go to data/peers.csv, data/peer-settings.json and
+data/update-rates.csv.
 """
 
 import argparse
-import itertools
 import json
 import os
 import subprocess
@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import psutil
 
 import tennis_lab
 from tennis_agents import MADDPG, Config
@@ -29,41 +30,62 @@ from tennis_lab.training.process import limited_threads
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
-VENV = ROOT / "build" / "peers"
-PYTHON = VENV / ("Scripts" if os.name == "nt" else "bin") / "python"
 QUIET = {"WANDB_MODE": "disabled", "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
-SEEDS, CAP_SECONDS = (1000, 1001, 1002), 300
-PEERS = ("sb3-td3", "agilerl-maddpg", "agilerl-matd3")
+REQUIREMENTS = {"solve": "requirements.txt", "updates": "updates.txt"}
+CAP_SECONDS = 200
+SEEDS = {"sbx-td3": 10, "torch engine": 5, "sb3-td3": 5, "torchrl-maddpg": 3}  # From 1000.
+SEEDS["torchrl-mappo"] = 3  # It races our mappo, and has settings of its own in place of a search.
 WIDTH, BATCH_SIZE, RATE_SECONDS, RATE_ROUNDS = 128, 256, 5, 3
 
 
-def install_peers() -> None:
-    if not PYTHON.exists():
-        venv.create(VENV, with_pip=True)
-    subprocess.run([PYTHON, "-m", "pip", "install", "-qr", HERE / "requirements.txt"], check=True)
+def install_peers(task: str) -> Path:
+    """The Python of an environment that has the peers of this task."""
+    folder = ROOT / "build" / f"peers-{task}"
+    python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
+    if not python.exists():
+        venv.create(folder, with_pip=True)
+    subprocess.run([python, "-m", "pip", "install", "-qr", HERE / REQUIREMENTS[task]], check=True)
+    return python
 
 
-def ask_peer(*arguments: object) -> dict[str, Any]:
-    command = [str(each) for each in (PYTHON, HERE / "measure.py", *arguments)]
+def ask_peer(python: Path, task: str, *arguments: object) -> dict[str, Any]:
+    command = [str(python), str(HERE / "measure.py"), task, *map(json.dumps, arguments)]
     environment = os.environ | QUIET | {"PYTHONPATH": str(ROOT)}
-    return json.loads(subprocess.check_output(command, env=environment).splitlines()[-1])
+    *trials, answer = subprocess.check_output(command, env=environment, text=True).splitlines()
+    print(*trials, answer, sep="\n")
+    return json.loads(answer)
 
 
-def our_solve(seed: int) -> dict[str, Any]:
+def our_solve(seed: int, **settings: Any) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        summary = tennis_lab.train(seed=seed, out=folder, progress=False).summary
+        summary = tennis_lab.train(seed=seed, out=folder, progress=False, **settings).summary
     return {name: summary[name] for name in ("solved", "seconds", "steps", "best_mean_100")}
 
 
-def solve(peers: Sequence[str]) -> None:
-    path, names = ROOT / "data" / "peers.csv", ["peer", "settings", "seed"]
-    for turn in itertools.product(peers, ("nearest", "defaults"), SEEDS):
-        if path.exists() and turn in pd.read_csv(path).set_index(names).index:
+def tuned_settings(python: Path, peer: str) -> dict[str, Any]:
+    path = ROOT / "data" / "peer-settings.json"
+    found = json.loads(path.read_text()) if path.exists() else {}
+    if peer not in found:
+        found[peer] = ask_peer(python, "search", peer, CAP_SECONDS / 2)
+        path.write_text(json.dumps(found, indent=1) + "\n")
+    return found[peer]["settings"]
+
+
+def solve(python: Path, peers: Sequence[str]) -> None:
+    path = ROOT / "data" / "peers.csv"
+    for peer, seed in [(each, 1000 + number) for each in peers for number in range(SEEDS[each])]:
+        if path.exists() and (peer, seed) in pd.read_csv(path).set_index(["peer", "seed"]).index:
             continue
-        ours = {f"our_{name}": value for name, value in our_solve(turn[-1]).items()}
-        row = dict(zip(names, turn, strict=True)) | ask_peer(*turn, CAP_SECONDS) | ours
+        if peer == "torch engine":
+            theirs = our_solve(seed, engine="torch")
+        else:
+            settings = {} if peer == "torchrl-mappo" else tuned_settings(python, peer)
+            theirs = ask_peer(python, "solve", peer, settings, seed, CAP_SECONDS)
+        recipe = "mappo" if peer == "torchrl-mappo" else "fast"
+        ours = {f"our_{name}": value for name, value in our_solve(seed, recipe=recipe).items()}
+        row = {"peer": peer, "seed": seed} | theirs | ours
         pd.DataFrame([row]).to_csv(path, mode="a", header=not path.exists(), index=False)
-    races = pd.read_csv(path).groupby(names[:2])
+    races = pd.read_csv(path).groupby("peer")
     medians = races.agg({"solved": "sum", "seconds": "median", "our_seconds": "median"})
     print(medians.assign(ratio=medians["seconds"] / medians["our_seconds"]).round(2))
 
@@ -93,9 +115,9 @@ def our_rate(engine: str) -> float:
         return count / (time.perf_counter() - began)
 
 
-def updates() -> None:
+def updates(python: Path) -> None:
     rates = pd.DataFrame(
-        {"agilerl": ask_peer("updates", WIDTH, BATCH_SIZE, RATE_SECONDS)["rate"]}
+        {"agilerl": ask_peer(python, "updates", WIDTH, BATCH_SIZE, RATE_SECONDS)["rate"]}
         | {engine: our_rate(engine) for engine in ("torch", "compiled")}
         for _ in range(RATE_ROUNDS)
     ).round(1)
@@ -109,10 +131,11 @@ def updates() -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["solve", "updates"])
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--peers", nargs="+", choices=SEEDS, default=list(SEEDS))
     options = parser.parse_args()
-    install_peers()
+    if hasattr(psutil.Process, "cpu_affinity"):  # JAX would otherwise use every core.
+        psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[-1:])
     if options.what == "solve":
-        solve(options.peers)
+        solve(install_peers("solve"), options.peers)
     else:
-        updates()
+        updates(install_peers("updates"))

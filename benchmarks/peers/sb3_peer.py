@@ -1,19 +1,15 @@
-"""Stable-Baselines3's TD3 on our simulator, as one policy that plays every racket."""
+"""TD3 from Stable-Baselines3 or from its JAX version, SBX, as one policy for every racket."""
 
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
-from stable_baselines3 import TD3
-from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
+from search import COURTS, Settings, noise_at
+from stable_baselines3.common.noise import VectorizedActionNoise
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from tennis_lab.envs.tennis import Tennis
-from tennis_lab.recipes.catalogue import RECIPES
 from tennis_lab.training.progress import Progress
-
-COURTS = RECIPES["fast"].run.envs
-FAST: Any = RECIPES["fast"].learner
 
 
 class Rackets(VecEnv):
@@ -53,31 +49,46 @@ class Rackets(VecEnv):
     close = set_attr = env_method = env_is_wrapped = _unused
 
 
-def solve(settings: str, seed: int, cap: float) -> Progress:
-    nearest = settings == "nearest"
-    env = Rackets(seed, FAST.reward_scale if nearest else 1.0)
-    progress = env.progress
+class RacketNoise(VectorizedActionNoise):
+    """Fading OU noise for all the rackets at once. The library's own draws for one at a time."""
 
-    class DecayingNoise(OrnsteinUhlenbeckActionNoise):
-        def __call__(self) -> Any:
-            self._sigma = FAST.noise_at(progress.steps)
-            return super().__call__()
+    def __init__(self, settings: Settings, progress: Progress, seed: int) -> None:
+        self.settings, self.progress, self.rng = settings, progress, np.random.default_rng(seed)
+        self.value = np.zeros((2 * COURTS, 2))
 
+    def __call__(self) -> Any:
+        draws = self.rng.standard_normal(self.value.shape)
+        self.value = 0.85 * self.value + noise_at(self.settings, self.progress.steps) * draws
+        return self.value
+
+    def reset(self, indices: Any = None) -> None:
+        self.value[slice(None) if indices is None else indices] = 0
+
+
+def solve(library: str, settings: Settings, seed: int, cap: float) -> Progress:
+    env = Rackets(seed, settings["reward_scale"])
+    progress, width, gap = env.progress, settings["width"], settings["steps_between_updates"]
     # It counts each racket's transition, so batches and the warm-up are twice ours in its units.
-    like_fast = {
-        "policy_kwargs": {"net_arch": list(FAST.actor_hidden), "n_critics": 1 + FAST.twin_critics},
-        "learning_rate": FAST.actor_lr,
-        "batch_size": 2 * FAST.batch_size,
-        "learning_starts": 2 * FAST.warmup_steps,
-        "gamma": FAST.discount,
-        "tau": FAST.soft_update,
-        "n_steps": FAST.n_steps,
-        "policy_delay": FAST.actor_delay,
-        "target_policy_noise": FAST.target_noise,
-        "gradient_steps": round(COURTS * FAST.updates_per_step),
-        "action_noise": DecayingNoise(np.zeros(2), np.ones(2), FAST.ou_theta, dt=1.0),
+    options = {
+        "policy_kwargs": {"net_arch": [width, width // 2], "n_critics": 1},
+        "learning_rate": settings["actor_lr"],
+        "batch_size": 2 * settings["batch_size"],
+        "learning_starts": 2 * settings["warmup_steps"],
+        "gamma": settings["discount"],
+        "tau": settings["soft_update"],
+        "n_steps": settings["n_steps"],
+        "policy_delay": 2,
+        "target_policy_noise": 0.0,
+        "train_freq": gap,
+        "gradient_steps": gap * settings["updates_per_round"],
     }
-    game = VecNormalize(env, norm_reward=False) if nearest else env
-    model = TD3("MlpPolicy", game, seed=seed, device="cpu", **(like_fast if nearest else {}))
+    if library == "sbx":
+        from sbx import TD3
+
+        options["qf_learning_rate"] = settings["critic_lr"]
+    else:
+        from stable_baselines3 import TD3
+    model = TD3("MlpPolicy", VecNormalize(env, norm_reward=False), seed=seed, **options)
+    model.action_noise = RacketNoise(settings, progress, seed)
     model.learn(10**9, lambda *_: not progress.solve and progress.seconds < cap)
     return progress

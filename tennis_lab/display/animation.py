@@ -47,7 +47,10 @@ def animation_of(
 
 
 def with_one_palette(
-    pictures: Sequence[Image.Image], shades: Sequence[str], milliseconds: int, description: str
+    pictures: Sequence[Image.Image],
+    shades: Sequence[str],
+    milliseconds: int | list[int],
+    description: str,
 ) -> Animation:
     """One palette, sure to hold these `shades`, lets the GIF store only what moves."""
     still = pictures[len(pictures) // 2]
@@ -56,8 +59,9 @@ def with_one_palette(
         swatch.paste(shade, (10 * index, 0, 10 * index + 10, 10))
     palette = swatch.quantize(32, Image.Quantize.MAXCOVERAGE)
     frames = [each.quantize(palette=palette, dither=Image.Dither.NONE) for each in pictures]
-    for frame in frames:
-        frame.info["duration"] = milliseconds
+    durations = milliseconds if isinstance(milliseconds, list) else [milliseconds] * len(frames)
+    for frame, duration in zip(frames, durations, strict=True):
+        frame.info["duration"] = duration
     return animation_of(iter(frames), still, description)
 
 

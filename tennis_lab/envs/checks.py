@@ -90,6 +90,12 @@ class CheckedBatch(BatchedEnv):
         self.lengths[step.ended] = 0
         return step
 
+    def keep_states(self) -> None:
+        self.inner.keep_states()
+
+    def states(self) -> tuple[Floats, Floats]:
+        return self.inner.states()
+
     def frame(self) -> NDArray[np.uint8]:
         return self.inner.frame()
 

@@ -5,13 +5,14 @@ Arrays are laid out (environment, agent, feature), float32, padded with zeros to
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tennis_lab.envs.labels import agents_named
 from tennis_lab.errors import SettingsError
 
 Floats = NDArray[np.float32]
@@ -28,6 +29,33 @@ class AgentSpec:
     action_size: int
     action_kind: Literal["continuous", "discrete"] = "continuous"
     action_bounds: tuple[float, float] = (-1.0, 1.0)
+    # A discrete action of several parts is their one-hot codes side by side. These are their sizes.
+    action_parts: tuple[int, ...] = ()
+    # The observation then ends in `action_size` more numbers, which are 1 for each legal choice.
+    masked: bool = False
+    # An outside game's own observation and action spaces, as `spaces.described` gives them.
+    spaces: Any = field(default=None, compare=False)
+
+    @property
+    def choices(self) -> tuple[int, ...]:
+        """The size of each part of a discrete action, or nothing for a continuous one."""
+        return self.action_parts or (self.action_size,) * (self.action_kind == "discrete")
+
+    def legal(self, observations: NDArray[Any]) -> Flags:
+        """Which choices are allowed, from this agent's observations."""
+        if not self.masked:
+            return np.ones((*observations.shape[:-1], self.action_size), bool)
+        return observations[..., : self.observation_size][..., -self.action_size :] > 0.5
+
+
+def best_choices(values: NDArray[Any], choices: Sequence[int], legal: Any = True) -> Floats:
+    """In each part of an action, the legal choice of the largest value, one-hot."""
+    values, start = np.where(legal, np.maximum(values, -3e38), -np.inf), 0
+    chosen = np.zeros(values.shape, np.float32)
+    for size in choices:
+        best = values[..., start : start + size].argmax(axis=-1, keepdims=True)
+        chosen[..., start : start + size], start = best == np.arange(size), start + size
+    return chosen
 
 
 class Mirror(NamedTuple):
@@ -57,7 +85,7 @@ class EnvSpec:
     name: str
     backend: str
     agents: tuple[AgentSpec, ...]
-    scoring: Literal["max", "mean"] = "mean"
+    scoring: Literal["max", "mean", "sum"] = "mean"
     solved_at: float | None = None
     default_recipe: str = "maddpg"
     observation_names: tuple[str, ...] = ()
@@ -69,6 +97,7 @@ class EnvSpec:
     margin: float = 0.05
     competitive: bool | None = None  # None leaves it to be told from the rewards.
     teams: str | None = None  # As the setting of that name is written.
+    state_size: int = 0  # Of the global state, where the game has one.
 
     @property
     def discrete(self) -> bool:
@@ -82,10 +111,17 @@ class EnvSpec:
     def action_sizes(self) -> list[int]:
         return [agent.action_size for agent in self.agents]
 
+    def team_members(self) -> list[list[int]]:
+        """Agents by number. If no teams are named, rivals stand alone and others together."""
+        names = [agent.name for agent in self.agents]
+        patterns = (self.teams or ("" if self.competitive else "*")).split(";")
+        teams = [team for each in patterns if (team := agents_named(each, names, "teams"))]
+        return teams + [[i] for i in range(len(names)) if not any(i in team for team in teams)]
+
     def score(self, returns: NDArray[np.float64]) -> float:
         """An episode's score, from each agent's summed rewards."""
         # Rounding hides the float32 dust in 0.1, so that five crossings score exactly 0.5.
-        return round(float(returns.max() if self.scoring == "max" else returns.mean()), 6)
+        return round(float(getattr(returns, self.scoring)()), 6)
 
 
 class Step(NamedTuple):
@@ -98,7 +134,7 @@ class Step(NamedTuple):
     alive: Flags  # (environment, agent): the agent took part in this step.
     last_observations: Floats  # What the actions led to, before any reset.
     ended: Flags  # (environment,): every agent has finished.
-    figures: dict[str, NDArray[Any]] | None = None  # Each (environment,), on the episode so far.
+    figures: dict[str, NDArray[Any]] | None = None  # Each (environment,). Read where `ended`.
 
     def figures_of(self, env: int) -> dict[str, float]:
         return {name: round(float(each[env]), 6) for name, each in (self.figures or {}).items()}
@@ -122,6 +158,14 @@ class BatchedEnv(ABC):
     @abstractmethod
     def step(self, actions: ArrayLike) -> Step:
         """Apply one action for each agent of each copy."""
+
+    def keep_states(self) -> None:
+        """Call this before `reset` to have `states`, which many games are slow to work out."""
+        raise SettingsError(f"{self.spec.name} has no global state.")
+
+    def states(self) -> tuple[Floats, Floats]:
+        """Each (environment, feature): the state to act on next, and the one before any reset."""
+        raise SettingsError(f"{self.spec.name} has no global state.")
 
     def frame(self) -> NDArray[np.uint8]:
         """The first copy's own picture of itself, as (row, column, colour)."""
@@ -173,6 +217,7 @@ class Game(NamedTuple):
     parallel_env: str | None = None  # Where it has a class of its own for that.
     gymnasium_id: str | None = None
     rollouts: str | None = None  # Scores perceptrons in compiled code.
+    with_options: Callable[..., "Game"] | None = None  # Where its name may carry options.
 
     def draw(self, game: BatchedEnv, observations: Floats) -> NDArray[np.uint8]:
         return np.asarray(pkgutil.resolve_name(self.frame)(game, observations).convert("RGB"))

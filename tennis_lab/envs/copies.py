@@ -24,6 +24,7 @@ class Copies(BatchedEnv):
         self.spec, self.copies, self.count = spec, copies, len(copies)
         self.lengths = np.zeros(self.count, np.int64)
         self._shape = self.count, len(spec.agents), max(spec.observation_sizes)
+        self.current = np.zeros(self._shape, np.float32)  # The observations to act on.
         self._seeds: list[int | None] = list(seeds_for(self.count, seed))
 
     @abstractmethod
@@ -46,6 +47,7 @@ class Copies(BatchedEnv):
         for index in range(self.count):
             self._restart(index, observations)
         check_finite(self.spec, observations, "observation", self.lengths)
+        self.current = observations.copy()
         return observations
 
     def step(self, actions: ArrayLike) -> Step:
@@ -68,7 +70,7 @@ class Copies(BatchedEnv):
         for index in ended.nonzero()[0].tolist():
             self._restart(index, observations)
         check_step(self.spec, step, self.lengths)
-        self.lengths[ended] = 0
+        self.lengths[ended], self.current = 0, observations.copy()
         return step
 
     def close(self) -> None:

@@ -1,13 +1,15 @@
-"""The games that installed libraries hold. Nothing here imports a game to find it."""
+"""The games that installed libraries hold."""
 
 import importlib.util
 import re
 from pathlib import Path
 
-from tennis_lab.envs.particles import KNOWN
+from tennis_lab.envs.mpe2_games import KNOWN
 from tennis_lab.provenance.references import is_installed
 
 LIBRARIES = {"mpe2": "*_v*.py", "pettingzoo": "*/*_v*.py"}
+# How the ids begin that these libraries register when they are imported.
+REGISTERING = {"Foraging": "lbforaging", "rware": "rware"}
 
 
 def library_games(library: str) -> list[str]:
@@ -28,7 +30,12 @@ def is_installed_game(name: str) -> bool:
         return False
     import gymnasium
 
-    return name in gymnasium.registry
+    registering, _, name = name.rpartition(":")
+    library = REGISTERING.get(name.partition("-")[0], "")
+    origin = getattr(library and importlib.util.find_spec(library), "origin", None)
+    if library and origin and is_installed(origin):
+        importlib.import_module(library)
+    return registering in ("", library) and name in gymnasium.registry
 
 
 def known_games() -> list[str]:

@@ -1,22 +1,31 @@
 """Copies of a PettingZoo `ParallelEnv`, behind the batched contract."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import flatdim, flatten
 from numpy.typing import ArrayLike, NDArray
 from pettingzoo import ParallelEnv
 from pettingzoo.utils import wrappers
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 
-from tennis_lab.envs.checks import numbers
+from tennis_lab.envs.checks import blamed, numbers
 from tennis_lab.envs.contract import EnvSpec, Floats, Step
 from tennis_lab.envs.copies import Copies
-from tennis_lab.envs.particles import KNOWN
-from tennis_lab.envs.spaces import agent_spec, native_action, own_frame
+from tennis_lab.envs.mpe2_games import KNOWN
+from tennis_lab.envs.spaces import LARGEST_OBSERVATION, MASK, Translator, is_flattenable, own_frame
 from tennis_lab.errors import GameError
 
+OTHERS: dict[str, dict[str, Any]] = {
+    "rps": {"competitive": True},
+    "pursuit": {"competitive": False},
+}
+# Figures of an episode that are read from the game itself.
+COUNTS: dict[str, dict[str, Callable[[Any], float]]] = {
+    "pursuit": {"captures": lambda env: env.unwrapped.env.evaders_gone.sum()}
+}
 CALLER_CHECKS = (
     wrappers.OrderEnforcingWrapper,
     wrappers.ClipOutOfBoundsWrapper,
@@ -28,6 +37,12 @@ def _drop_caller_checks(env: ParallelEnv) -> None:
     """We reset before stepping and act within bounds, and checking so takes much of a step."""
     while isinstance(env, aec_to_parallel_wrapper) and type(env.aec_env) in CALLER_CHECKS:
         env.aec_env = env.aec_env.env
+
+
+def _checked(first: Any) -> tuple[Any, Any]:
+    if not isinstance(first, tuple | list) or len(first) != 2:
+        raise GameError("reset must return two things, the observations and the infos.")
+    return first[0], first[1]
 
 
 class PettingZooBatch(Copies):
@@ -48,22 +63,66 @@ class PettingZooBatch(Copies):
         metadata = getattr(first, "metadata", {})
         self.frames_a_second = metadata.get("render_fps", self.frames_a_second)
         name = metadata.get("name", type(first).__name__)
-        known, self.figures = KNOWN.get(name, ({}, None))
+        known, self.figures = KNOWN.get(name, (OTHERS.get(name.partition("_v")[0], {}), None))
+        self.counters = COUNTS.get(name.partition("_v")[0], {})
+        self.counts = {figure: np.zeros(len(copies)) for figure in self.counters}
         usual: dict[str, Any] = {"default_recipe": "multi-agent"} | known
         unscored = EnvSpec(label or name, "pettingzoo", (), **usual)
         self.returns = np.zeros((len(copies), len(self.names)), np.float32)
-        agents = tuple(
-            agent_spec(
-                str(name), first.observation_space(name), first.action_space(name), str(name)
-            )
-            for name in self.names
+        self.translators = self._translators(first, {})
+        if any(
+            agent.choices for agent in self.translators
+        ):  # Only a reset shows whether it has masks.
+            try:
+                self.translators = self._translators(first, _checked(first.reset(seed=0))[1])
+            except Exception as error:
+                raise blamed(error, unscored.name, 0) from error.__cause__
+        if any(agent.choices and not agent.is_plain for agent in self.translators):
+            unscored = dataclasses.replace(unscored, default_recipe="mappo")
+        self.state_space = getattr(first, "state_space", None)
+        state_size = flatdim(self.state_space) if is_flattenable(self.state_space) else 0  # type: ignore[arg-type]
+        spec = dataclasses.replace(
+            metadata.get("game", unscored),
+            agents=tuple(agent.spec for agent in self.translators),
+            state_size=state_size if state_size <= LARGEST_OBSERVATION else 0,
         )
-        spec = dataclasses.replace(metadata.get("game", unscored), agents=agents)
         super().__init__(spec, copies, seed)
-        # Many games build a space anew whenever they are asked, which takes longer than a step.
-        self.action_spaces = [
-            {name: env.action_space(name) for name in self.names} for env in copies
+        self._states: Floats | None = None
+
+    def _translators(self, env: ParallelEnv, infos: Any) -> list[Translator]:
+        """Many games build a space anew whenever they are asked, so they are asked here alone."""
+        infos = infos if isinstance(infos, Mapping) else {}
+        # An agent that joins later, or has no mask yet, gets one if any other agent has.
+        masked = any(isinstance(x, Mapping) and x.get(MASK) is not None for x in infos.values())
+        return [
+            Translator(
+                str(x),
+                env.observation_space(x),
+                env.action_space(x),
+                str(x),
+                {MASK: masked or None},
+            )
+            for x in self.names
         ]
+
+    def keep_states(self) -> None:
+        if not self.spec.state_size:
+            super().keep_states()
+        self._states = np.zeros((2, self.count, self.spec.state_size), np.float32)
+
+    def states(self) -> tuple[Floats, Floats]:
+        if self._states is None:
+            return super().states()
+        return self._states[0].copy(), self._states[1].copy()
+
+    def _note_state(self, index: int, kinds: slice) -> None:
+        if self._states is not None:
+            state = flatten(self.state_space, self.copies[index].state())  # type: ignore[arg-type]
+            self._states[kinds, index] = state = numbers(
+                state, self.spec.state_size, "the game", "state"
+            )
+            if not np.isfinite(state).all():
+                raise GameError("its state is not finite.")
 
     def _by_agent(self, values: Any, what: str) -> Mapping[Any, Any]:
         if not isinstance(values, Mapping):
@@ -77,12 +136,12 @@ class PettingZooBatch(Copies):
             )
         return values
 
-    def _write(self, observations: Any, needed: Sequence[Any], padded: Floats) -> None:
+    def _write(self, observations: Any, infos: Any, needed: Sequence[Any], padded: Floats) -> None:
         given = self._by_agent(observations, "observations")
-        for name, agent, row in zip(self.names, self.spec.agents, padded, strict=True):
+        infos = infos if isinstance(infos, Mapping) else {}
+        for name, agent, row in zip(self.names, self.translators, padded, strict=True):
             if name in given:
-                size = agent.observation_size
-                row[:size] = numbers(given[name], size, agent.name, "observation")
+                agent.write(given[name], infos.get(name), row, name in needed)
             elif name in needed:
                 raise GameError(f"there is no observation for {name}, which is still playing.")
 
@@ -92,18 +151,17 @@ class PettingZooBatch(Copies):
 
     def reset_copy(self, index: int, seed: int | None, observations: Floats) -> None:
         env = self.copies[index]
-        first = env.reset(seed=seed)
-        if not isinstance(first, tuple | list) or len(first) != 2:
-            raise GameError("reset must return two things, the observations and the infos.")
+        first = _checked(env.reset(seed=seed))
         agents = getattr(env, "agents", ())
         if not agents or not set(agents) <= set(self.names):
             raise GameError(f"agents must list some of possible_agents, and is {agents!r}.")
-        self._write(first[0], agents, observations)
+        self._write(*first, agents, observations)
+        self._note_state(index, slice(1))
 
     def step(self, actions: ArrayLike) -> Step:
         step = super().step(actions)
         if not self.figures:
-            return step
+            return step._replace(figures={k: x.copy() for k, x in self.counts.items()} or None)
         returns = self.returns + step.rewards
         self.returns = returns * ~step.ended[:, None]
         return step._replace(figures=self.figures(step.rewards, returns))
@@ -111,16 +169,21 @@ class PettingZooBatch(Copies):
     def step_copy(self, index: int, actions: Floats, step: Step) -> None:
         env, names = self.copies[index], self.names
         native = {
-            name: native_action(action, self.action_spaces[index][name])
-            for name, action in zip(names, actions, strict=True)
+            name: agent.native(action, observation)
+            for name, agent, action, observation in zip(
+                names, self.translators, actions, self.current[index], strict=True
+            )
             if name in env.agents
         }
-        observations, rewards, terminated, truncated, _ = env.step(native)
+        observations, rewards, terminated, truncated, infos = env.step(native)
         terminated = self._by_agent(terminated, "terminations")
         truncated = self._by_agent(truncated, "truncations")
         # Some games leave finished agents in `agents`.
         going_on = [x for x in env.agents if not (terminated.get(x) or truncated.get(x))]
-        self._write(observations, going_on, step.last_observations[index])
+        self._write(observations, infos, going_on, step.last_observations[index])
+        self._note_state(index, slice(2))
+        for figure, count in self.counters.items():
+            self.counts[figure][index] = count(env)
         for name, reward in self._by_agent(rewards, "rewards").items():
             step.rewards[index, names.index(name)] = numbers(reward, 1, name, "reward")[0]
         step.terminated[index] = [bool(terminated.get(name)) for name in names]

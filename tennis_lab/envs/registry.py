@@ -9,12 +9,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from tennis_lab.envs import banana, reacher, tennis
+from tennis_lab.envs import banana, particles, reacher, tennis
 from tennis_lab.envs.checks import CheckedBatch
-from tennis_lab.envs.contract import BatchedEnv, EnvSpec
+from tennis_lab.envs.contract import BatchedEnv, EnvSpec, Game
 from tennis_lab.envs.copies import BatchesOfOne, Copies, seeds_for
 from tennis_lab.envs.installed import (
     LIBRARIES,
+    REGISTERING,
     is_installed_game,
     known_games,
     library_games,
@@ -33,9 +34,32 @@ if TYPE_CHECKING:
 # build, or a factory. A factory with parameters `count` and `seed` returns a BatchedEnv; any other
 # is called with nothing, and returns a PettingZoo ParallelEnv or a Gymnasium Env.
 EnvSource = str | os.PathLike[str] | Callable[..., Any]
-GAMES = {game.spec.name: game for game in (tennis.GAME, banana.GAME, reacher.GAME)}
+GAMES = {
+    game.spec.name: game for game in (tennis.GAME, banana.GAME, reacher.GAME, *particles.GAMES)
+}
 # Such as CartPole-v1, or package.module:Space/Name-v0, which imports the module that registers it.
 GYMNASIUM_ID = re.compile(r"([\w.]+:)?([\w-]+/)?[\w.-]+-v\d+")
+TURN_BASED = (
+    "Turn-based games are not supported, since all our agents act at once. If every agent moves "
+    "once in each round, wrap the game in pettingzoo.utils.aec_to_parallel."
+)
+
+
+def own_game(env: EnvSource) -> Game | None:
+    """The record of the simulator that `env` names, if it is one of ours."""
+    name, options = ("", {}) if callable(env) else split_label(os.fspath(env))
+    game = GAMES.get(name.lower())
+    if game is None or not options:
+        return game
+    if game.with_options is None:
+        raise SettingsError(f"{name} takes no options, such as {next(iter(options))}.")
+    if unknown := options.keys() - inspect.signature(game.with_options).parameters.keys():
+        known = ", ".join(inspect.signature(game.with_options).parameters)
+        raise SettingsError(f"{name} has no option {min(unknown)}. It takes: {known}.")
+    try:
+        return game.with_options(**options)
+    except TypeError as error:
+        raise SettingsError(f"{name} cannot be made: {error}.") from error
 
 
 def _named(env: EnvSource) -> str:
@@ -53,14 +77,14 @@ def is_gymnasium_id(env: EnvSource) -> bool:
 
 def is_module(env: EnvSource) -> bool:
     parts = _named(env).split(".")
-    if parts[0].lower() in GAMES or not all(map(str.isidentifier, parts)):
+    if parts[0].lower() in GAMES or own_game(env) or not all(map(str.isidentifier, parts)):
         return False
     return parts[0] == "mpe2" or importlib.util.find_spec(parts[0]) is not None
 
 
 def is_build(env: EnvSource) -> bool:
     """Whether `env` stands for a Unity build, of which each copy costs a process."""
-    return not (callable(env) or env_label(env) in GAMES or is_gymnasium_id(env) or is_module(env))
+    return not (callable(env) or own_game(env) or is_gymnasium_id(env) or is_module(env))
 
 
 def is_safe_to_open(label: str) -> bool:
@@ -69,7 +93,7 @@ def is_safe_to_open(label: str) -> bool:
     if name.startswith("mpe2.") and not library_games("mpe2"):
         raise TennisError(f"{label} needs mpe2. {install_advice('envs')}")
     plain = all(isinstance(x, int | float | None) for x in options.values())
-    return label in GAMES or (plain and is_installed_game(name))
+    return bool(own_game(label)) or (plain and is_installed_game(name))
 
 
 def with_options(env: EnvSource, options: dict[str, Any] | None) -> EnvSource:
@@ -78,19 +102,18 @@ def with_options(env: EnvSource, options: dict[str, Any] | None) -> EnvSource:
         return env
     if callable(env):
         return partial(env, **options)
-    if not is_gymnasium_id(env) and not is_module(env):
+    if is_build(env):
         check_env(env)
         raise SettingsError(f"{os.fspath(env)} takes no options, such as {next(iter(options))}.")
     name, earlier = split_label(os.fspath(env))
-    return join_label(name, earlier | options)
+    return env_label(join_label(name, earlier | options))
 
 
 def env_label(env: EnvSource) -> str:
     """How stored settings name an environment."""
     if callable(env):
         return f"factory:{getattr(getattr(env, 'func', env), '__name__', type(env).__name__)}"
-    name = os.fspath(env)
-    return name.lower() if name.lower() in GAMES else join_label(*split_label(name))
+    return game.spec.name if (game := own_game(env)) else join_label(*split_label(os.fspath(env)))
 
 
 def check_env(env: EnvSource) -> None:
@@ -118,7 +141,7 @@ def _refuse_outdated(name: str) -> None:
 def spec_of(env: EnvSource) -> EnvSpec:
     """What a game is. A build is not launched to ask: it is what its name says, or else Tennis."""
     if not callable(env) and not is_gymnasium_id(env) and not is_module(env):
-        return GAMES.get(game_named_by(env), tennis.GAME).spec
+        return (own_game(env) or GAMES.get(game_named_by(env), tennis.GAME)).spec
     with make_env(env) as game:
         return game.spec
 
@@ -137,14 +160,17 @@ def make_env(
 ) -> BatchedEnv:
     """`count` copies of a game that step together. `drawn` asks it to have its own frames ready."""
     drawing = {"render_mode": "rgb_array"} if drawn else {}
-    if (label := env_label(env)) in GAMES:
+    label = env_label(env)
+    if ours := own_game(env):
         limit = {} if episode_steps is None else {"episode_steps": episode_steps}
-        return GAMES[label].make(count, seed, **limit)
+        return ours.make(count, seed, **limit)
     if is_gymnasium_id(env):
         from tennis_lab.envs.gymnasium_adapter import GymnasiumBatch, make_gymnasium
 
         name, options = split_label(label)
         if ":" not in name and not is_installed_game(name):
+            if library := REGISTERING.get(name.partition("-")[0]):
+                import_extra(library, "envs")
             _refuse_outdated(name)
         copies = [make_gymnasium(name, episode_steps, **options | drawing) for _ in range(count)]
         return GymnasiumBatch(copies, seed, label)
@@ -169,9 +195,13 @@ def _from_module(label: str, count: int, seed: int, drawing: dict[str, str]) -> 
     if name.startswith("mpe2"):
         import_extra("mpe2", "envs")
     try:
-        factory = getattr(importlib.import_module(name), "parallel_env", None)
+        module = importlib.import_module(name)
     except ImportError as error:
-        raise SettingsError(f"{name} cannot be imported: {error}.") from error
+        advice = f" {install_advice('envs')}" * (error.name == "pygame")
+        raise SettingsError(f"{name} cannot be imported: {error}.{advice}") from error
+    factory = getattr(module, "parallel_env", None)
+    if factory is None and hasattr(module, "env"):
+        raise SettingsError(f"{name} has no parallel_env. {TURN_BASED}")
     if factory is None:
         raise SettingsError(f"The module {name} has no parallel_env.")
     try:
@@ -204,7 +234,9 @@ def _from_factory(
     copies = [factory(**options) for _ in range(count)]
     if isinstance(copies[0], gymnasium.Env):
         return GymnasiumBatch(copies, seed)
-    if not hasattr(copies[0], "possible_agents") or hasattr(copies[0], "agent_iter"):
+    if hasattr(copies[0], "agent_iter"):
+        raise SettingsError(f"The factory must return a PettingZoo ParallelEnv. {TURN_BASED}")
+    if not hasattr(copies[0], "possible_agents"):
         raise SettingsError(
             "The factory must return a PettingZoo ParallelEnv or a Gymnasium Env, "
             f"not {type(copies[0]).__name__}. The older package gym is not supported."
@@ -214,8 +246,7 @@ def _from_factory(
 
 def parallel_env(name: str = "tennis", **options: Any) -> "ParallelEnv":
     """A built-in game as a PettingZoo `ParallelEnv`. The first of `possible_agents` is A."""
-    game = GAMES.get(name.lower())
-    if game is None:
+    if (game := own_game(name)) is None:
         raise SettingsError(f"Unknown game {name!r}. {suggestion(name, GAMES)}")
     if len(game.spec.agents) == 1:
         raise SettingsError(
@@ -234,13 +265,13 @@ def modules_of(env: EnvSource) -> list[str]:
     adapters = [f"{__package__}.gymnasium_adapter", f"{__package__}.pettingzoo_adapter"]
     if callable(env):
         return [*adapters, label_of(env).partition(":")[0]]
-    if (label := env_label(env)) in GAMES:
-        return [GAMES[label].make.__module__.rpartition(".")[0]]
+    if game := own_game(env):
+        return [getattr(game.make, "func", game.make).__module__.rpartition(".")[0]]
     if is_gymnasium_id(env):
         import gymnasium
 
         registering, _, name = _named(env).rpartition(":")
-        if registering:
+        if not is_installed_game(name) and registering:
             importlib.import_module(registering)
         entry = gymnasium.spec(name).entry_point
         made_in = (entry if isinstance(entry, str) else label_of(entry)).partition(":")[0]

@@ -38,5 +38,5 @@ class SingleGame(gymnasium.Env):
         self.playing, self.latest = not step.ended[0], step.last_observations
         return self.latest[0, 0].copy(), float(step.rewards[0, 0]), False, not self.playing, {}
 
-    def render(self) -> NDArray[np.uint8] | None:  # type: ignore[override]
+    def render(self) -> NDArray[np.uint8] | None:
         return self.record.draw(self.game, self.latest[0]) if self.render_mode else None

@@ -2,16 +2,17 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from tennis_lab.envs.contract import BatchedEnv, Floats, Step
+from tennis_lab.envs.contract import BatchedEnv, Floats, Step, best_choices
 from tennis_lab.envs.registry import EnvSource, is_build, make_env
 from tennis_lab.errors import EndlessEpisodeError, SettingsError
+from tennis_lab.evaluation.rivalry import are_rivals, in_words, team_returns
 from tennis_lab.policies.loading import PolicySource, env_for, playable, source_of
 from tennis_lab.policies.modules import Model
 from tennis_lab.policies.policy import NetworkPolicy, Policy
@@ -24,6 +25,10 @@ if TYPE_CHECKING:
 EPISODES_PER_ENV = 10
 MAX_ENVS, MAX_EPISODES = 256, 1_000_000
 ENDLESS_STEPS = 10_000
+WAYS = {
+    "sampled": "Actions were sampled from the policy.",
+    "greedy": "Each action was the likeliest.",
+}
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,9 @@ class Evaluation:
     backend: str
     solved_at: float | None = None
     source: str = ""  # Whose weights played.
+    # For a stochastic policy, "sampled" or "greedy": whether each action was the likeliest.
+    actions: str | None = None
+    team_returns: dict[str, float] = field(default_factory=dict)  # Only where agents compete.
 
     @property
     def scores(self) -> list[float]:
@@ -81,20 +89,27 @@ class Evaluation:
         return (min(ends), max(ends)) if min(ends) < max(ends) else None
 
     def as_dict(self) -> dict[str, Any]:
-        names = ("mean", "ci95", "scores", "env", "backend", "returns", "figures", "source")
+        names: tuple[str, ...] = ("mean", "ci95", "scores", "env", "backend", "returns", "figures")
+        names += ("team_returns", "actions", "source")
         return {name: getattr(self, name) for name in names}
 
     def __repr__(self) -> str:
         interval = " (95% interval {:.3f} to {:.3f})".format(*self.ci95) if self.ci95 else ""
         played = f"{len(self.episodes)} episode{'s' * (len(self.episodes) > 1)} of {self.env}"
         lines = [f"Mean score {self.mean:.3f}{interval} over {played}; backend: {self.backend}"]
+        if self.team_returns:
+            lines = [
+                f"Team returns: {in_words(self.team_returns)}, over {played}; "
+                f"backend: {self.backend}"
+            ]
+        lines += [WAYS[self.actions]] if self.actions else []
         lines += [f"Played by: {self.source}"] * bool(self.source)
         returns = (
             self.returns if len(self.returns) > 1 and self.env not in ("tennis", "reacher") else {}
         )
         for title, means in (("Returns", returns), ("Figures", self.figures)):
-            if means:
-                lines.append(f"{title}: {', '.join(f'{k} {x:.3f}' for k, x in means.items())}")
+            if means and means.keys() != self.team_returns.keys():
+                lines.append(f"{title}: {in_words(means)}")
         return "\n".join(lines)
 
 
@@ -118,6 +133,15 @@ def play(
         if epsilon:
             shape = (env.count, len(sizes))
             anything = np.eye(sizes.max(), dtype=np.float32)[rng.integers(sizes, size=shape)]
+            for number, agent in enumerate(env.spec.agents):
+                if agent.masked or agent.action_parts:
+                    draws, legal = (
+                        rng.random((env.count, agent.action_size)),
+                        agent.legal(observations[:, number]),
+                    )
+                    anything[:, number, : agent.action_size] = best_choices(
+                        draws, agent.choices, legal
+                    )
             actions = np.where(
                 rng.random((*shape, 1)) < epsilon, anything, env.checked_actions(actions)
             )
@@ -174,7 +198,29 @@ def score_policy(
     frame = pd.DataFrame(rows, columns=[*columns, *(step.figures or ())]).sort_values(
         "env", kind="stable", ignore_index=True
     )
-    return Evaluation(frame, spec.name, spec.backend, spec.solved_at, source_of(policy))
+    way = "sampled" if getattr(policy, "sampled", False) else "greedy"
+    stochastic = way == "sampled" or getattr(policy, "sigmas", None)
+    result = Evaluation(
+        frame,
+        spec.name,
+        spec.backend,
+        spec.solved_at,
+        source_of(policy),
+        way if stochastic else None,
+    )
+    rivals = are_rivals(spec, lambda: frame)
+    return replace(result, team_returns=team_returns(spec, result.returns)) if rivals else result
+
+
+def with_sampling(policy: Policy, sample: bool | None) -> Policy:
+    """None leaves a policy to play as its run found best."""
+    if (sample := read_value("sample", sample, bool | None)) is None:
+        return policy
+    if sample and not getattr(policy, "sigmas", None):
+        raise SettingsError(
+            "These weights are no stochastic policy, so there is nothing to sample."
+        )
+    return policy.sampling(sample) if isinstance(policy, NetworkPolicy) else policy
 
 
 def evaluate(
@@ -187,18 +233,20 @@ def evaluate(
     epsilon: float = 0.0,
     model: Model | None = None,
     episode_steps: int | None = None,
+    sample: bool | None = None,
 ) -> Evaluation:
     """Score anything that `load` takes, or any function from observations to actions.
 
     A function is given observations as (environment, agent, feature). With `batched=False` it is
     given one environment's at a time, as (agent, feature). With discrete actions, it gives a number
     for each choice, and the largest is played, or with chance `epsilon` any of them.
-    `episode_steps` cuts episodes at that length.
+    `episode_steps` cuts episodes at that length. `sample` says whether a stochastic policy's
+    actions are drawn from it, where the weight file's own choice is not wanted.
     """
     episodes = read_value("episodes", episodes, int)
     if not 1 <= episodes <= MAX_EPISODES:
         raise SettingsError(f"episodes must be between 1 and {MAX_EPISODES:,}, not {episodes}.")
-    policy = playable(weights, layers, batched, env, model)
+    policy = with_sampling(playable(weights, layers, batched, env, model), sample)
     epsilon = read_value("epsilon", epsilon, float)
     limit = read_value("episode_steps", episode_steps, int | None)
     if limit is not None and not 1 <= limit <= MAX_EPISODE_STEPS:

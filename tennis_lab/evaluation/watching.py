@@ -10,10 +10,10 @@ import pandas as pd
 
 from tennis_lab.display.animation import Animation, film
 from tennis_lab.envs.contract import STEP_SECONDS, BatchedEnv, Steps
-from tennis_lab.envs.registry import GAMES, EnvSource, make_env
+from tennis_lab.envs.registry import EnvSource, make_env, own_game
 from tennis_lab.envs.tennis.scene import flight_of
 from tennis_lab.errors import SettingsError
-from tennis_lab.evaluation.scoring import play
+from tennis_lab.evaluation.scoring import play, with_sampling
 from tennis_lab.files import replacing
 from tennis_lab.policies.loading import PolicySource, env_for, playable, source_of
 from tennis_lab.policies.modules import Model
@@ -25,8 +25,8 @@ MAX_SECONDS = 120
 def record(game: BatchedEnv, steps: Steps, seconds: float) -> Animation:
     """Our own games have a scene to draw. Any other supplies its own frames."""
     name, rate = game.spec.name, game.frames_a_second
-    if name in GAMES:
-        return pkgutil.resolve_name(GAMES[name].scene)(game, steps, seconds)
+    if ours := own_game(name):
+        return pkgutil.resolve_name(ours.scene)(game, steps, seconds)
     frames = (game.frame() for _ in itertools.islice(steps, max(round(seconds * rate), 1)))
     return film(frames, rate, f"Agents play {name}. backend: {game.spec.backend}")
 
@@ -41,13 +41,14 @@ def watch(
     batched: bool = True,
     epsilon: float = 0.0,
     model: Model | None = None,
+    sample: bool | None = None,
 ) -> Animation:
     """Some seconds of play by anything that `evaluate` takes. `out` also saves it as a GIF."""
     if not STEP_SECONDS <= seconds <= MAX_SECONDS:
         raise SettingsError(f"seconds must be between {STEP_SECONDS} and {MAX_SECONDS}.")
     if out is not None and Path(out).suffix.lower() != ".gif":
         raise SettingsError(f"The animation is a GIF, so {out} must end in .gif.")
-    policy = playable(weights, layers, batched, env, model)
+    policy = with_sampling(playable(weights, layers, batched, env, model), sample)
     seed, epsilon = read_seed(seed), read_value("epsilon", epsilon, float)
     with make_env(env or env_for(policy), 1, seed, drawn=True) as game:
         animation = record(game, play(policy, game, epsilon, seed), seconds)

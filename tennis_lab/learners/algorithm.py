@@ -13,6 +13,7 @@ from tennis_lab.errors import SettingsError
 from tennis_lab.learners.contract import Learner, Panels
 from tennis_lab.learners.parts import Parts
 
+NO_TWIN = "it has no compiled twin"
 METHODS = ("act", "observe", "learn", "policy", "state_dict", "load_state_dict")
 
 
@@ -24,7 +25,7 @@ class Algorithm(NamedTuple):
     check_fit: Callable[[EnvSpec, Any], None] = lambda spec, settings: None
     check_run: Callable[[Any, int], None] = lambda settings, envs: None
     # Why a compiled twin cannot stand in, apart from anything that was handed in.
-    twin_obstacles: Callable[[Any], list[str]] = lambda settings: ["it has no compiled twin"]
+    twin_obstacles: Callable[[Any], list[str]] = lambda settings: [NO_TWIN]
     takes: tuple[str, ...] = ()  # Which factories.
     base: Callable[[], type] | None = None  # The class whose subclasses it can run.
     panels: Panels | None = None
@@ -55,7 +56,10 @@ def from_class(kind: Any) -> Algorithm:
 
     panels = getattr(kind, "PANELS", None)
     # A name of its own, even if the class is called DQN.
-    label = name.lower() if name.lower() not in ("maddpg", "dqn") else f"own-{name.lower()}"
+    taken = name.lower() in ("maddpg", "dqn", "mappo") and not kind.__module__.startswith(
+        "tennis_lab."
+    )
+    label = "own-" * taken + name.lower()
     return Algorithm(label, settings_of(kind), kind.__module__, build, panels=panels)
 
 

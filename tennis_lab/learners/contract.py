@@ -22,11 +22,16 @@ class Learner(Protocol):
     """Any class with these members can be given to `train`, `study` and `tune` as `learner`.
 
     Arrays are laid out (environment, agent, feature), and actions lie in [-1, 1] or are one-hot.
+    Where the spec says that an agent is `masked`, its `legal(observations)` must be obeyed.
     Further members are used where a learner has them:
 
     - `abandon_episodes()` is called when the episodes in progress are dropped, as on resuming.
     - `metrics(observations)` gives further columns for each row of updates.csv.
     - `start_from(policy)` takes trained weights, as `tennis_lab.load` gives them, before a run.
+    - `sigmas()` marks the policy as stochastic, so that it can be scored by sampling. For each
+      agent it gives the sigma of each continuous action, or nothing where the outputs are logits.
+    - `observe_states(states, next_states)` is given the game's global state before each `observe`,
+      if `uses_state` is true.
     - `named_networks()` gives the `Networks` that a report lists. Without it, they are looked for.
     - `critics()` gives, for `export`, each critic as a module with the width of its one input.
     - `PANELS` says how to plot the columns. Without it, each has a plot of its own.

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tennis_lab.envs.contract import AgentSpec
+from tennis_lab.learners.mappo import PpoSettings
 from tennis_lab.learners.settings import DqnSettings, MaddpgSettings
 
 Sentences = list[tuple[object, str]]  # Each with the condition under which it is true.
@@ -199,4 +200,59 @@ def of_dqn(own: DqnSettings, agents: Sequence[AgentSpec]) -> list[str]:
         paragraph(update),
         paragraph(_replay(own) + exploration),
         paragraph(_inputs(own)),
+    ]
+
+
+def of_mappo(own: PpoSettings, agents: Sequence[AgentSpec]) -> list[str]:
+    several = len(agents) > 1
+    central = own.centralised_critic and (several or own.critic_state == "global")
+    seen = (
+        "the game's global state" if own.critic_state == "global" else "every agent's observation"
+    )
+    networks: Sentences = [
+        (several, f"The algorithm is {'MAPPO' if central else 'IPPO'} (Yu et al. 2022)."),
+        (not several, "The algorithm is PPO (Schulman et al. 2017)."),
+        (
+            True,
+            r"An actor $\pi$ gives a distribution over actions, and samples from it.",
+        ),
+        (
+            True,
+            f"A critic predicts the return from {seen if central else 'its own observation'}.",
+        ),
+        (several and own.share_weights, "Teammates with the same spaces share their networks."),
+        (several and not own.share_weights, "Each agent has networks of its own."),
+        (True, f"After every {own.rollout_steps:,} steps, the actor maximises the mean of"),
+    ]
+    update: Sentences = [
+        (
+            True,
+            r"Here $\rho$ is an action's probability now, over its probability when it was played.",
+        ),
+        (
+            True,
+            f"The advantage $A$ is GAE (Schulman et al. 2016), with a discount of {own.discount:g}",
+        ),
+        (True, f"and a lambda of {own.gae_lambda:g}. The critic is fitted to the same estimates."),
+        (
+            True,
+            f"Adam makes {own.epochs} passes of {own.minibatches} steps, at a rate of {own.lr:g}.",
+        ),
+        (own.lr_end is not None, f"That rate falls to {own.lr_end or 0:g}."),
+        (
+            own.entropy_bonus and any(x.choices for x in agents),
+            "A bonus for entropy keeps the policy exploring.",
+        ),
+        (own.normalise_values, "Returns are normalised by their running statistics."),
+        (own.normalise_observations, "Observations are normalised by their running statistics."),
+        (
+            several and own.reward_sharing,
+            f"{own.reward_sharing:.0%} of a reward is swapped for the team's mean.",
+        ),
+    ]
+    bounds = f"{1 - own.clip:g}, {1 + own.clip:g}"
+    return [
+        paragraph(networks),
+        f"$$\n\\min(\\rho A, \\text{{clip}}(\\rho, {bounds}) A)\n$$",
+        paragraph(update),
     ]

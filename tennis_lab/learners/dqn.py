@@ -42,6 +42,7 @@ class DQN:
     storage: Callable[..., ReplayBuffer] | None = None
     scaling: type[Normaliser] | None = None
     optimiser_class: type[torch.optim.Adam] | None = None
+    mask: slice | None = None  # Where an observation says which actions are legal.
 
     def __init__(
         self,
@@ -99,15 +100,25 @@ class DQN:
     def act(self, observations: Array, explore: bool = True) -> Array:
         if explore and self.config.noisy:
             self.draw_noise(self.network)
-        values = self.action_values(observations, explore)
+        values = self.action_values(observations, explore) + self.penalties(observations)
         choices = values.argmax(axis=1)
         if explore:
             self._values.append(values.max(axis=1))
             self._first_values.append(self._values[-1][self._beginning])
             draws = self.rng.random((2, len(choices)))
             anything = (draws[1] * len(self.choices)).astype(int)
+            if self.mask:
+                anything = (self.rng.random(values.shape) + self.penalties(observations)).argmax(
+                    axis=1
+                )
             choices = np.where(draws[0] < self.epsilon, anything, choices)
         return self.choices[choices, None]
+
+    def penalties(self, observations: Array) -> Array:
+        """As (sample, action): minus infinity for an illegal action, and otherwise 0."""
+        if self.mask is None:
+            return np.zeros((len(observations), len(self.choices)), np.float32)
+        return np.where(observations[:, 0, self.mask] > 0.5, 0, -np.inf).astype(np.float32)
 
     @torch.no_grad()
     def action_values(self, observations: Array, noisy: bool = False) -> Array:
@@ -170,9 +181,8 @@ class DQN:
             after = self._inputs(batch.next_observations)
             next_outputs = self.target(after)
             # Double Q-learning (van Hasselt et al. 2016): one network chooses, the other judges.
-            best = self._expected(self.network(after) if config.double else next_outputs).argmax(
-                dim=1
-            )
+            chooser = self._expected(self.network(after) if config.double else next_outputs)
+            best = (chooser + self._tensor(self.penalties(batch.next_observations))).argmax(dim=1)
             next_outputs = next_outputs[samples, best]
         taken = self._tensor(batch.actions[:, 0].argmax(axis=1))
         outputs = self.network(self._inputs(batch.observations))[samples, taken]

@@ -15,6 +15,7 @@ from tennis_lab.learners.folding import q_layers_of
 from tennis_lab.learners.idle import idle_in_dqn
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.replay_transforms import Mirrored
+from tennis_lab.learners.roster import mask_columns, refuse_several_parts
 from tennis_lab.learners.settings import DqnSettings
 from tennis_lab.learners.warm_start import HeldPolicy, dqn_settings
 from tennis_lab.learners.wrappers import with_preprocessing
@@ -53,6 +54,9 @@ def _check_fit(spec: EnvSpec, settings: DqnSettings) -> None:
             f"DQN is for one agent with discrete actions, and {spec.name} has "
             f"{f'{len(spec.agents)} agents' if spec.discrete else 'continuous ones'}."
         )
+    refuse_several_parts(spec, "DQN")
+    if spec.agents[0].masked and settings.action_repeat > 1:
+        raise SettingsError(f"{spec.name} has action masks, which action_repeat would ignore.")
     if settings.mirror and not spec.mirror:
         raise SettingsError(f"mirror needs a game with a known symmetry, not {spec.name}.")
     if misfit := Preprocessing.of(settings).misfit(spec):
@@ -82,6 +86,7 @@ def _build(spec: EnvSpec, settings: DqnSettings, seed: int, parts: Parts, compil
     mirror = preprocessing.mirror(spec) if settings.mirror else None
     mirroring = [lambda buffer: Mirrored(buffer, *mirror)] if mirror else []
     agent = kind(inputs, actions, settings, seed, *mirroring)
+    agent.mask = [*mask_columns(spec), None][0]
     return with_preprocessing(DqnLearner(agent), preprocessing, spec)
 
 

@@ -1,8 +1,10 @@
 """Further ways to explore. Each class adds to a method of the helper's MADDPG, and calls it."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 import tennis_agents as helper
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from tennis_agents import MADDPG as Extension
 else:
     Extension = object
+ILLEGAL = -1e6  # Added to a logit. It is finite, as an agent that has left has no legal choice.
 
 
 def make_noise(settings: MaddpgSettings, rng: np.random.Generator) -> OUNoise:
@@ -47,6 +50,11 @@ class PublishedExploration(Extension):
     def noise_scale(self) -> float:
         return self.config.scale_at(self.steps, getattr(self.episodes, "count", 0))
 
+    def exploring_actions(self, observations: Array) -> Array:
+        if self.config.warmup_actions == "policy":
+            return self.add_noise(self.greedy_actions(observations))
+        return super().exploring_actions(observations)
+
     def random_actions(self, shape: tuple[int, ...]) -> Array:
         if self.config.warmup_actions == "normal":
             return self.rng.standard_normal(shape, np.float32)
@@ -65,23 +73,46 @@ class PublishedExploration(Extension):
 class DiscreteActions(Extension):
     """Until they are played, a discrete agent's actions are logits, from before its tanh."""
 
+    config: MaddpgSettings
     discrete: Any  # For each agent, whether it is one.
     any_discrete: bool
+    masks: Any  # For each agent, where its observation says which choices are legal. Often empty.
+    _observations: Array  # Those being acted on.
+
+    def penalties(self, members: Sequence[int], normalised: Array) -> Array | float:
+        """What keeps an illegal choice from being drawn, for each member's samples in turn."""
+        if not self.masks or not (columns := self.masks[members[0]]):
+            return 0.0
+        mean, scale = (
+            x[members[0], columns] for x in (self.normaliser.mean, self.normaliser.scale)
+        )
+        return np.float32(ILLEGAL) * (normalised[:, columns] / scale + mean < 0.5)
+
+    def act(self, observations: ArrayLike, explore: bool = True) -> Array:
+        self._observations = np.asarray(observations)
+        return super().act(observations, explore)
 
     def gumbel(self, shape: tuple[int, ...]) -> Array:
-        return self.rng.gumbel(size=shape).astype(np.float32)
+        return -np.log(self.rng.standard_exponential(shape, np.float32) + np.float32(1e-30))
+
+    def random_actions(self, shape: tuple[int, ...]) -> Array:
+        actions = super().random_actions(shape)
+        if not self.config.soft_actions:
+            return actions
+        return np.where(self.discrete[:, None], self.gumbel(shape), actions)
 
     def choose(self, agent: Agent, actor: nn.Module, observations: Tensor) -> Tensor:
         """In an update, logits become a one-hot draw that has the gradient of its softmax
-        (straight-through Gumbel-softmax, Jang et al. 2017)."""
+        (straight-through Gumbel-softmax, Jang et al. 2017). Soft actions are that softmax."""
         if not self.discrete[agent.members[0]]:
             return super().choose(agent, actor, observations)
         _, logits = helper.through_tanh(super().choose, agent, actor, observations)
         if not actor.training:
             return logits
-        noisy = logits + self._tensor(self.gumbel(tuple(logits.shape)))
+        penalties = self.penalties(agent.members, observations.numpy(force=True))
+        noisy = logits + self._tensor(self.gumbel(tuple(logits.shape)) + penalties)
         soft, hard = noisy.softmax(-1), nn.functional.one_hot(noisy.argmax(-1), noisy.shape[-1])
-        return hard + soft - soft.detach()
+        return soft if self.config.soft_actions else hard + soft - soft.detach()
 
     def smoothing_noise(self, samples: int) -> Array:
         return super().smoothing_noise(samples) * ~self.discrete[:, None]
@@ -95,8 +126,16 @@ class DiscreteActions(Extension):
 
     def playable(self, actions: Array) -> Array:
         if self.any_discrete:
-            best = np.where(self.action_mask, actions, -np.inf).argmax(axis=-1, keepdims=True)
-            actions = np.where(
-                self.discrete[:, None], best == np.arange(actions.shape[-1]), actions
-            )
+            legal = np.broadcast_to(self.action_mask, actions.shape).copy()
+            for agent, columns in enumerate(self.masks):
+                if columns:
+                    own = self._observations[..., agent, columns] > 0.5
+                    legal[:, agent, : own.shape[-1]] = own
+            logits = np.where(legal, actions, np.float32(-1e30))
+            if self.config.soft_actions:
+                choices = np.exp(logits - logits.max(axis=-1, keepdims=True))
+                choices /= choices.sum(axis=-1, keepdims=True)
+            else:
+                choices = logits.argmax(axis=-1, keepdims=True) == np.arange(actions.shape[-1])
+            actions = np.where(self.discrete[:, None], choices, actions)
         return super().playable(actions)

@@ -112,7 +112,7 @@ class Extensions(DiscreteActions, PublishedExploration, TurnByTurn, ScheduledRat
     ) -> None:
         settings, self.roster = with_plug_ins(config), roster or self.roster
         self.discrete = np.isin(np.arange(len(action_sizes)), self.roster.discrete)
-        self.any_discrete = bool(self.roster.discrete)
+        self.any_discrete, self.masks = bool(self.roster.discrete), self.roster.masks
         _check_agents(settings, list(zip(observation_sizes, action_sizes, strict=True)))
         if settings.one_agent:
             settings = dataclasses.replace(settings, share_weights=True)
@@ -132,6 +132,10 @@ class Extensions(DiscreteActions, PublishedExploration, TurnByTurn, ScheduledRat
         super().__init__(observation_sizes, action_sizes, settings, seed, **given)
         for agent in self.networks[1:] if settings.same_initial_weights else ():
             agent.load_state_dict(self.networks[0].state_dict())
+        if settings.max_tensor_norm:
+            for tensor in (x for agent in self.networks for x in agent.parameters()):
+                if tensor.requires_grad:
+                    tensor.register_hook(partial(_clipped, settings.max_tensor_norm))
 
     def make_storage(self, *arguments: Any) -> ReplayBuffer:
         return helper.ReplayBuffer(*arguments)
@@ -163,6 +167,10 @@ class Extensions(DiscreteActions, PublishedExploration, TurnByTurn, ScheduledRat
     def use_networks_from(self, sources: Sequence[Self]) -> None:
         """Play and learn with other learners' networks: for each of ours, its source's."""
         self.networks = [source.networks[index] for index, source in enumerate(sources)]
+
+
+def _clipped(most: float, gradient: torch.Tensor) -> torch.Tensor:
+    return gradient * (most / gradient.norm().clamp(min=most))
 
 
 def extended(base: type[MADDPG], *further: type) -> Any:

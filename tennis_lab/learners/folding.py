@@ -22,13 +22,13 @@ def _normalising(learner: Any, agent: int, size: int | None) -> Layer:
 
 def actors_of(learner: Any) -> list[list[Layer]]:
     """For each agent of an extended MADDPG."""
-    actors = {}
+    actors, choosing = {}, Layer("softmax" if learner.config.soft_actions else "one_hot")
     for agent in learner.networks:
         first = agent.members[0]
         size, discrete = learner.observation_sizes[first], bool(learner.discrete[first])
         layers = layers_of(agent.actor, size, discrete, tuple(learner.config.actor_hidden))
         for number in agent.members:
-            chain = [_normalising(learner, number, size), *layers, *[Layer("one_hot")] * discrete]
+            chain = [_normalising(learner, number, size), *layers, *[choosing] * discrete]
             actors[number] = fold_scales(chain)
     return [actors[number] for number in learner.agents]
 

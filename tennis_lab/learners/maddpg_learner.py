@@ -21,7 +21,7 @@ from tennis_lab.learners.folding import actors_of, critic_of
 from tennis_lab.learners.idle import idle_in_maddpg
 from tennis_lab.learners.inferring import InferredPolicies
 from tennis_lab.learners.parts import Parts
-from tennis_lab.learners.roster import roster_of
+from tennis_lab.learners.roster import refuse_several_parts, roster_of
 from tennis_lab.learners.settings import MaddpgSettings
 from tennis_lab.learners.warm_start import HeldPolicy, maddpg_settings
 from tennis_lab.learners.wrappers import with_preprocessing
@@ -92,6 +92,10 @@ class MaddpgLearner(LearnerWrapper):
                 networks[f"{kind} of {owners}"] = critic, inputs
         return networks
 
+    def sigmas(self) -> list[list[float]] | None:
+        """A discrete actor gives logits. A continuous one is deterministic."""
+        return [[] for _ in self.agents] if self.any_discrete else None
+
     def critics(self) -> list[tuple[nn.Module, int]]:
         return [critic_of(self._members[0], agent) for agent in self.agents]
 
@@ -107,7 +111,11 @@ class MaddpgLearner(LearnerWrapper):
 
 
 def _check_fit(spec: EnvSpec, settings: MaddpgSettings) -> None:
-    roster_of(settings, spec)
+    refuse_several_parts(spec, "MADDPG")
+    if roster_of(settings, spec).masks and (settings.action_repeat > 1 or settings.infer_policies):
+        raise SettingsError(
+            f"{spec.name} has action masks, which action_repeat and infer_policies would ignore."
+        )
     if misfit := Preprocessing.of(settings).misfit(spec):
         raise SettingsError(misfit)
 

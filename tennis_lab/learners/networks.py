@@ -28,6 +28,9 @@ def _initialise(network: nn.Module, settings: MaddpgSettings) -> None:
         if settings.initial_weights == "orthogonal":
             nn.init.orthogonal_(layer.weight, settings.orthogonal_scale)
             layer.bias.zero_()
+        elif settings.initial_weights == "xavier":
+            nn.init.xavier_uniform_(layer.weight)
+            layer.bias.zero_()
         elif settings.initial_weights == "fan-out" and layer is not linears[-1]:
             layer.weight.uniform_(-(layer.out_features**-0.5), layer.out_features**-0.5)
 

@@ -5,12 +5,15 @@ from functools import lru_cache
 from typing import Any
 
 from tennis_lab.errors import SettingsError
-from tennis_lab.learners import dqn_learner, maddpg_learner
+from tennis_lab.learners import descriptions, dqn_learner, maddpg_learner, mappo
 from tennis_lab.learners.algorithm import Algorithm, from_class, settings_of
 from tennis_lab.provenance.objects import Describer, members
 from tennis_lab.provenance.references import label_of
 
-ALGORITHMS = {each.name: each for each in (maddpg_learner.ALGORITHM, dqn_learner.ALGORITHM)}
+MAPPO = from_class(mappo.MAPPO)._replace(
+    describe=descriptions.of_mappo, main_settings=" ".join(mappo.PpoSettings.__dataclass_fields__)
+)
+ALGORITHMS = {each.name: each for each in (maddpg_learner.ALGORITHM, dqn_learner.ALGORITHM, MAPPO)}
 
 
 @lru_cache(64)
@@ -22,6 +25,8 @@ def _combined(own: Any, usual: Any) -> Any:
 
 
 def algorithm_of(kind: Any) -> Algorithm:
+    if kind is mappo.MAPPO:
+        return MAPPO
     ancestors = {label_of(each): each for each in getattr(kind, "__mro__", ())}
     for algorithm in ALGORITHMS.values():
         base = algorithm.base() if algorithm.base else None

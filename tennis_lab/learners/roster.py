@@ -16,6 +16,7 @@ class Roster(NamedTuple):
     groups: Sequence[Sequence[int]] = ()  # Those that share weights.
     local: Sequence[int] = ()  # Those that learn by DDPG.
     sides: Sequence[int] = ()  # For each agent, the number of its side. Teammates have the same.
+    masks: Sequence[slice | None] = ()  # For each agent, where its input holds its legal choices.
 
 
 def _groups(text: str | None, names: Sequence[str], where: str) -> list[list[int]]:
@@ -26,6 +27,23 @@ def _groups(text: str | None, names: Sequence[str], where: str) -> list[list[int
     if twice := [agent for agent in named if named.count(agent) > 1]:
         raise SettingsError(f"{where} puts {names[twice[0]]} in two groups.")
     return groups
+
+
+def mask_columns(spec: EnvSpec) -> list[slice | None]:
+    """Nothing at all in a game without masks. Stacked frames have the newest first."""
+    columns = [
+        slice(x.observation_size - x.action_size, x.observation_size) if x.masked else None
+        for x in spec.agents
+    ]
+    return columns if any(columns) else []
+
+
+def refuse_several_parts(spec: EnvSpec, algorithm: str) -> None:
+    if any(agent.action_parts for agent in spec.agents):
+        raise SettingsError(
+            f"{algorithm} cannot play {spec.name}, whose actions have several parts. "
+            "Use the recipe mappo."
+        )
 
 
 def roster_of(settings: MaddpgSettings, spec: EnvSpec) -> Roster:
@@ -43,4 +61,5 @@ def roster_of(settings: MaddpgSettings, spec: EnvSpec) -> Roster:
             )
     teams = _groups(settings.teams or spec.teams, names, "teams")
     leaders = [next((x[0] for x in teams if i in x), i) for i in range(len(names))]
-    return Roster(discrete, groups, local, [sorted(set(leaders)).index(x) for x in leaders])
+    sides = [sorted(set(leaders)).index(x) for x in leaders]
+    return Roster(discrete, groups, local, sides, mask_columns(spec))

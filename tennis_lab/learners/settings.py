@@ -61,10 +61,11 @@ class NetworkSettings:
     )
     layer_norm: bool = setting(False, "Before a critic's ReLUs, once the actions have entered.")
     late_actions: bool = setting(False, "Actions enter a critic at its second layer.")
-    initial_weights: Literal["fan-in", "fan-out", "orthogonal"] = setting(
+    initial_weights: Literal["fan-in", "fan-out", "orthogonal", "xavier"] = setting(
         "fan-in", "How hidden layers start. fan-out is the course's DDPG example."
     )
     orthogonal_scale: float = setting(0.1, "Multiplies orthogonal weights.")
+    max_tensor_norm: float | None = setting(None, "Each tensor's gradient is clipped to this norm.")
     same_initial_weights: bool = setting(False, "Separate agents start as copies of the first.")
 
 
@@ -136,7 +137,10 @@ class ExplorationSettings:
     """Exploration."""
 
     warmup_episodes: int = setting(0, "Episodes of random play at the start. Learning goes on.")
-    warmup_actions: Literal["uniform", "normal"] = setting("uniform", "What random play draws.")
+    warmup_actions: Literal["uniform", "normal", "policy"] = setting(
+        "uniform", "What the warm-up plays: random draws, or the untrained policy."
+    )
+    soft_actions: bool = setting(False, "Discrete actions are soft Gumbel-softmax samples.")
     ou_draws: Literal["normal", "uniform"] = setting(
         "normal", "What drives OU noise. Draws from [0, 1) push towards the net and upwards."
     )
@@ -173,7 +177,7 @@ class MaddpgSettings(
         super().__post_init__()
         self.check_common()
         require(self, "between 0 and 1", "reward_smoothing reward_sharing noise_scale_decay")
-        require(self, "finite and above 0", "orthogonal_scale reward_power")
+        require(self, "finite and above 0", "orthogonal_scale reward_power max_tensor_norm")
         require(self, "finite and at least 0", "noise_scale noise_scale_floor")
         require(self, "finite and at least 0", "warmup_episodes noise_episodes")
         require(self, "at least 1", "noise_scale_steps ensemble")

@@ -12,7 +12,7 @@ from torch import nn
 
 from tennis_lab.errors import SettingsError
 from tennis_lab.learners.settings import DqnSettings, MaddpgSettings
-from tennis_lab.policies.layers import LEAKY_SLOPE, Layer, sizes
+from tennis_lab.policies.layers import CHOOSING, LEAKY_SLOPE, Layer, sizes
 from tennis_lab.policies.modules import ModuleLayer
 from tennis_lab.policies.policy import NetworkPolicy
 
@@ -49,7 +49,7 @@ class Start(NamedTuple):
     @property
     def make_actor(self) -> Callable[..., nn.Module] | None:
         """A factory for their own kind of network, unless settings can describe it."""
-        plain = self.policy.discrete or _hidden_widths(self.policy, "relu", ("tanh", "one_hot"))
+        plain = self.policy.discrete or _hidden_widths(self.policy, "relu", ("tanh", *CHOOSING))
         return None if plain else partial(_actor_like, self.policy.actors)
 
 
@@ -107,7 +107,7 @@ def maddpg_settings(policy: NetworkPolicy, own: MaddpgSettings) -> dict[str, Any
         0.0 if own.prioritised or own.heap_share else max(own.ending_share, 0.25)
     )
     changes |= {"batch_size": min(max(own.batch_size, 64), own.buffer_size), "smooth_l1": True}
-    if widths := _hidden_widths(policy, "relu", ("tanh", "one_hot")):
+    if widths := _hidden_widths(policy, "relu", ("tanh", *CHOOSING)):
         changes["actor_hidden"] = widths
     if len({_digest([actor]) for actor in policy.actors}) > 1:
         changes |= {"share_weights": False, "one_agent": False, "share_groups": None}

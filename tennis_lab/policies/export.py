@@ -67,6 +67,8 @@ def _apply(layer: Layer, x: Tensor) -> Tensor:
             return (x.reshape(-1, *layer.shape).softmax(-1) * weight).sum(-1) + bias
         case "leaky_relu":
             return functional.leaky_relu(x, layer.slope)
+        case "softmax":
+            return x.softmax(-1)
         case "one_hot":
             return _one_hot(x)
     return getattr(functional, layer.kind)(x)

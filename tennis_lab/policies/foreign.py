@@ -56,6 +56,7 @@ def possible_sizes(spec: EnvSpec) -> tuple[list[int], list[int]]:
         *[2 * observed] * pair,
         *[TENNIS_FRAME] * (spec.name == "tennis"),
     ]
+    inputs += [agent.observation_size - agent.action_size for agent in spec.agents if agent.masked]
     # Twice as many outputs are a mean and a spread, or both agents' actions.
     return inputs, [*spec.action_sizes, *[2 * actions] * (not spec.discrete)]
 
@@ -135,7 +136,7 @@ def wirings(actors: list[list[Layer]], spec: EnvSpec) -> Iterator[Reading]:
     """The ways to connect actors to a game, where their sizes are not simply an agent's."""
     observed, actions = spec.observation_sizes[0], spec.action_sizes[0]
     inputs, outputs = sizes(actors[0])
-    if inputs in spec.observation_sizes or len(actors) > 2:
+    if inputs in spec.observation_sizes or len(spec.agents) != 2:
         ways: dict[str, list[list[Layer]]] = {"": [[]] * len(actors)}
     elif inputs == TENNIS_FRAME:
         ways = {
@@ -230,7 +231,7 @@ def chosen_reading(
     readings: list[Reading], trials: Trials, label: str, search: _Search | None = None
 ) -> tuple[Reading, bool]:
     """The reading to play, and whether it plays better than random. It says why it was chosen."""
-    chance = trials.random_play(LONG)
+    chance = trials.blind_play(LONG)
     finalists = trials.shortlist(readings)
     for each in finalists:
         each.returns = trials.play(each.policy, LONG)

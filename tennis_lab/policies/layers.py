@@ -30,7 +30,9 @@ ACTIVATIONS: dict[str, Callable[..., Array]] = {
     "silu": lambda x: x * (0.5 + 0.5 * np.tanh(0.5 * x)),
     "gelu": lambda x: 0.5 * x * (1 + erf(x * 0.5**0.5)),
     "one_hot": one_hot,
+    "softmax": lambda x: softmax(x, axis=-1),
 }
+CHOOSING = ("one_hot", "softmax")  # The last layer of a discrete actor, after its logits.
 # "scale" is x * weight + bias, which is what batch norm does once training is over.
 # "expectation" takes logits for each action's atoms, and its weight is those atoms' values.
 WEIGHTED = ("linear", "scale", "layer_norm", "expectation")

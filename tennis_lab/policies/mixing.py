@@ -15,7 +15,7 @@ from tennis_lab.policies.preprocessing import Preprocessing
 
 
 class MixedPolicy(NetworkPolicy):
-    """Policies with different preprocessing. Each is asked for its own agents."""
+    """Policies that differ in preprocessing or sampling. Each is asked for its own agents."""
 
     def __init__(self, whole: NetworkPolicy, parts: Sequence[NetworkPolicy], owners: list[int]):
         self.parts, self.owners = parts, owners
@@ -24,6 +24,11 @@ class MixedPolicy(NetworkPolicy):
     def __call__(self, observations: ArrayLike) -> Array:
         each = [part(observations) for part in self.parts]
         return np.stack([each[owner][..., i, :] for i, owner in enumerate(self.owners)], axis=-2)
+
+    def sampling(self, sampled: bool) -> NetworkPolicy:
+        whole = MixedPolicy(self, [part.sampling(sampled) for part in self.parts], self.owners)
+        whole.sampled = sampled
+        return whole
 
     def seed(self, seed: int) -> None:
         for number, part in enumerate(self.parts):
@@ -38,6 +43,7 @@ class MixedPolicy(NetworkPolicy):
             part.played(actions)
 
     def check_fits(self, spec: EnvSpec) -> None:
+        self._specs = spec.agents
         for part in self.parts:
             part.check_fits(spec)
 
@@ -84,6 +90,7 @@ def mixed(policies: Sequence[NetworkPolicy], patterns: Sequence[str | None]) -> 
         (owners[agent], policy.sides[agent] if policy.ensemble_actors else 0)
         for agent, policy in players
     ]
+    sigmas = [x.sigmas[agent % len(x.sigmas)] for agent, x in players if x.sigmas]
     whole = NetworkPolicy(
         [policy.actor(agent) for agent, policy in players],
         next(iter(games), None),
@@ -95,6 +102,11 @@ def mixed(policies: Sequence[NetworkPolicy], patterns: Sequence[str | None]) -> 
         ensemble_actors=ensemble_actors if any(ensemble_actors) else [],
         sides=[sorted(set(teams)).index(team) for team in teams],
         agents=max((policy.agents for policy in policies), key=len),
+        spaces=max((policy.spaces for policy in policies), key=len),
+        sigmas=sigmas if len(sigmas) == len(players) else None,
+        sampled=any(policy.sampled for policy in policies),
     )
-    alike = all(policy.preprocessing == whole.preprocessing for policy in policies)
+    alike = all(
+        (x.preprocessing, x.sampled) == (whole.preprocessing, whole.sampled) for x in policies
+    )
     return whole if alike else MixedPolicy(whole, policies, owners)

@@ -98,7 +98,9 @@ def chains(modules: Modules, inputs: Collection[int], outputs: Collection[int]) 
             named = sum(bool(ACTION.search(name)) for name in path)
             cost = UNUSED_LAYER * len(unused) + OTHER_STREAM * len(other & set(path)) - 0.3 * named
             found.append(Pass(path, cost))
-    found.sort(key=lambda each: each.cost)
+    # A hidden layer may be as wide as an observation, but what follows it is not the whole actor.
+    tails = {x.words[start:] for x in found for start in range(1, len(x.words))}
+    found = sorted((x for x in found if x.words not in tails), key=lambda each: each.cost)
     return [Pass(x.words, x.cost - found[0].cost) for x in found[:MOST_CHAINS]]
 
 
@@ -158,7 +160,7 @@ def passes(
 ) -> list[Pass]:
     """Every plausible pass with one kind of hidden activation, the most usual first."""
     # Tanh would flatten a Q-network's large values into ties.
-    endings = {(): 0} if discrete else {("tanh",): 0, (): NO_TANH}
+    endings: dict[tuple[str, ...], float] = {(): 0} if discrete else {("tanh",): 0, (): NO_TANH}
     found: dict[tuple[str, ...], float] = {}
     for chain in chains(modules, inputs, outputs):
         doubt = AGAINST_STATISTICS * _has_dead_units(modules, chain.words)

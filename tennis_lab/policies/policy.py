@@ -1,21 +1,25 @@
 """Trained actors, playing a batch of games."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tennis_lab.envs.contract import EnvSpec
+from tennis_lab.envs.contract import AgentSpec, EnvSpec, best_choices
 from tennis_lab.errors import WeightsError
-from tennis_lab.policies.layers import Array, Layer, one_hot, sizes, through
+from tennis_lab.policies.layers import CHOOSING, Array, Layer, one_hot, sizes, through
 from tennis_lab.policies.memory import Frames, Hold
 from tennis_lab.policies.preprocessing import Preprocessing
 
 # Any function from observations (environment, agent, feature) to actions. If it has a `reset`
 # method, that is called with one flag for each environment, true where an episode begins.
 Policy = Callable[[Array], ArrayLike]
+
+
+def _outputs(actor: list[Layer], inputs: Array, logits: bool) -> Array:
+    return through(actor[:-1] if logits and actor[-1].kind in CHOOSING else actor, inputs)
 
 
 @dataclass(eq=False)
@@ -36,17 +40,64 @@ class NetworkPolicy:
     agents: list[str] = field(default_factory=list)  # Their names.
     source: str = ""  # Where `load` found it.
     likely_env: Any = None  # For other people's files, the game that their sizes fit.
+    spaces: list[Any] = field(default_factory=list)  # Each agent's, in an outside game.
+    # For a stochastic policy: each agent's sigma for each continuous action, or nothing if its
+    # outputs are logits. None for any other policy.
+    sigmas: list[list[float]] | None = None
+    sampled: bool = False  # Whether actions are drawn from it, or are the likeliest.
 
     def __post_init__(self) -> None:
         self._hold = Hold(self.preprocessing.action_repeat)
         self._frames = Frames(self.preprocessing, 0)
+        self._specs: Sequence[AgentSpec] = [each.spec for each in self._translators()]
         self.seed(0)
+
+    def _translators(self) -> list[Any]:
+        if not self.spaces:
+            return []
+        from tennis_lab.envs.spaces import Translator  # Gymnasium is slow to import.
+
+        return list(map(Translator.from_description, self.agents, self.spaces))
+
+    def act(self, observation: Any, info: Any = None) -> Any:
+        """One step of an outside game in its own terms, as its `reset` and `step` use them.
+
+        For PettingZoo these are dicts by agent, and for several agents in Gymnasium, tuples.
+        """
+        if not (translators := self._translators()):
+            raise WeightsError(
+                "These weights do not record their game's spaces. Call them with arrays."
+            )
+        by_name = isinstance(observation, Mapping) and {*map(str, observation)} <= {*self.agents}
+        if by_name:
+            given = {
+                self.agents.index(str(k)): (k, x, (info or {}).get(k))
+                for k, x in observation.items()
+            }
+        elif self.agents == ["agent"]:
+            given = {0: (0, observation, info)}
+        else:
+            masks = (info or {}).get("action_mask", [None] * len(observation))
+            given = {i: (i, x, {"action_mask": masks[i]}) for i, x in enumerate(observation)}
+        rows = np.zeros(
+            (len(translators), max(x.observation_size for x in self._specs)), np.float32
+        )
+        for agent, (_, own, own_info) in given.items():
+            translators[agent].write(own, own_info, rows[agent])
+        actions = self(rows[None])[0]
+        native = {key: translators[i].native(actions[i], rows[i]) for i, (key, *_) in given.items()}
+        return (
+            native if by_name else native[0] if self.agents == ["agent"] else tuple(native.values())
+        )
 
     view = property(lambda self: self.preprocessing)  # These two are their names in a weight file.
     spares = property(lambda self: self.ensemble_actors)
 
+    def sampling(self, sampled: bool) -> "NetworkPolicy":
+        return replace(self, sampled=sampled)
+
     def seed(self, seed: int) -> None:
-        """Fix which sub-policies an ensemble draws."""
+        """Fix which sub-policies an ensemble draws, and which actions are sampled."""
         self._rng, self._draws = (
             np.random.default_rng(seed),
             np.zeros((0, len(self.ensemble_actors))),
@@ -84,14 +135,31 @@ class NetworkPolicy:
         return actions.reshape(*given.shape[:-1], -1).copy()
 
     def _choices(self, inputs: Array) -> Array:
-        outputs = self._actions(inputs)
-        return one_hot(outputs) if self.discrete else outputs
+        if not self.sampled and not any(x.masked or x.action_parts for x in self._specs):
+            outputs = self._actions(inputs)
+            return one_hot(outputs) if self.discrete else outputs
+        actions = self._actions(inputs, logits=True)
+        for agent in range(actions.shape[-2]):
+            actor = self.actor(agent)
+            own = actions[..., agent, : sizes(actor)[1]]
+            if self.discrete or actor[-1].kind in CHOOSING:
+                # The largest of logits plus Gumbel noise is a draw from their softmax.
+                noisy = own + self._rng.gumbel(size=own.shape) if self.sampled else own
+                spec = self._specs[agent] if self._specs else None
+                legal = spec.legal(inputs[..., agent, :]) if spec else True
+                if actor[-1].kind == "softmax":
+                    own[:] = actor[-1](np.where(legal, noisy, -1e30))
+                else:
+                    own[:] = best_choices(noisy, spec.choices if spec else own.shape[-1:], legal)
+            elif self.sampled and self.sigmas and (sigmas := self.sigmas[agent % len(self.sigmas)]):
+                own[:] = self._rng.normal(own, sigmas).clip(-1, 1)
+        return actions
 
-    def _actions(self, given: Array) -> Array:
+    def _actions(self, given: Array, logits: bool = False) -> Array:
         if len(self.actors) == 1 and not self.ensemble_actors:
             flat = given.reshape(-1, given.shape[-1])
-            return self.action(0, flat).reshape(*given.shape[:-1], -1)
-        own = [self._drawn(x, self.inputs_of(x, given)) for x in range(len(self.actors))]
+            return _outputs(self.actors[0], flat, logits).reshape(*given.shape[:-1], -1)
+        own = [self._drawn(x, self.inputs_of(x, given), logits) for x in range(len(self.actors))]
         actions = np.zeros((*given.shape[:-1], max(each.shape[-1] for each in own)), np.float32)
         for agent, each in enumerate(own):
             actions[..., agent, : each.shape[-1]] = each
@@ -103,15 +171,15 @@ class NetworkPolicy:
             return observations.reshape(*observations.shape[:-2], -1)
         return observations[..., agent, :]
 
-    def _drawn(self, agent: int, inputs: Array) -> Array:
+    def _drawn(self, agent: int, inputs: Array, logits: bool) -> Array:
         """What the sub-policy gives that each environment has drawn for this agent."""
         if not self.ensemble_actors:
-            return self.action(agent, inputs)
+            return _outputs(self.actor(agent), inputs, logits)
         flat = inputs.reshape(-1, inputs.shape[-1])
         if len(self._draws) != len(flat):
             self._draws = self._draw(len(flat))
         each = np.stack(
-            [through(x, flat) for x in (self.actors[agent], *self.ensemble_actors[agent])]
+            [_outputs(x, flat, logits) for x in (self.actors[agent], *self.ensemble_actors[agent])]
         )
         drawn = (len(each) * self._draws[:, agent]).astype(int)
         return each[drawn, np.arange(len(flat))].reshape(*inputs.shape[:-1], -1)
@@ -140,17 +208,26 @@ class NetworkPolicy:
             )
         if misfit := self.preprocessing.misfit(spec):
             raise WeightsError(f"These weights are for another game: {misfit}")
+        self._specs = spec.agents  # Their masks are obeyed, whoever trained the actors.
+        for stored, agent in zip(self.spaces, spec.agents, strict=False):
+            if agent.spaces and "Box" not in stored[0] and stored[0] != agent.spaces[0]:
+                raise WeightsError(
+                    f"These weights are for another game: {spec.name} flattens to another layout."
+                )
         for index, (agent, needed) in enumerate(
             zip(spec.agents, self.preprocessing.input_sizes(spec), strict=True)
         ):
             inputs, outputs = sizes(self.actor(index))
-            chooses = self.discrete or self.actor(index)[-1].kind == "one_hot"
+            chooses = self.discrete or self.actor(index)[-1].kind in CHOOSING
             if self.env and chooses != (agent.action_kind == "discrete"):
                 raise WeightsError(
                     f"These weights are for another game: in {spec.name}, {agent.name} has "
                     f"{agent.action_kind} actions, and its actor does not."
                 )
             if (inputs, outputs) == (needed, agent.action_size):
+                continue
+            # An actor that was trained without the mask reads only what comes before it.
+            if agent.masked and (inputs + outputs, outputs) == (needed, agent.action_size):
                 continue
             sees_both = len(self.actors) == 2 and inputs == 2 * needed and not self.origin
             if sees_both and outputs == agent.action_size:

@@ -88,7 +88,7 @@ def _twins(modules: Modules) -> dict[str, Modules]:
 
 def networks_in(content: Any, whole: bool = False) -> dict[str, Modules]:
     """Under the keys that lead to them. Unless `whole`, without critics' and targets' layers."""
-    found = {}
+    found: dict[str, Modules] = {}
     for where, tensors in tensor_dicts(content):
         modules = modules_in(tensors)
         played = {name: own for name, own in modules.items() if whole or is_played(name)}

@@ -1,12 +1,14 @@
 """Choosing among readings of a checkpoint, by playing each of them."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from tennis_lab.envs.registry import GAMES, EnvSource, env_label, is_build, make_env, spec_of
+from tennis_lab.envs.registry import EnvSource, is_build, make_env, own_game, spec_of
 from tennis_lab.policies.layers import Array
 from tennis_lab.policies.policy import NetworkPolicy, Policy
 from tennis_lab.values import MAX_SEED
@@ -34,6 +36,10 @@ class Reading:
         return float(self.returns.mean())
 
 
+def _holding(action: tuple[float, ...], observations: Array) -> Array:
+    return np.tile(np.float32(action), (*observations.shape[:2], 1))
+
+
 class Trials:
     """Plays first episodes, the same ones for every policy."""
 
@@ -45,7 +51,7 @@ class Trials:
     def play(self, policy: Policy, size: tuple[int, int]) -> Array:
         """The score in each game, or of each of Reacher's arms, until its end or the last step."""
         spec, (players, steps) = self.spec, size
-        ours = env_label(self.env) in GAMES
+        ours = own_game(self.env)
         players = min(players, MOST_ARMS) if len(spec.agents) > 2 else players
         count = -(-players // len(spec.agents)) if ours else OUTSIDE_COPIES
         with (
@@ -53,6 +59,8 @@ class Trials:
             threadpool_limits(1),
             np.errstate(all="ignore"),
         ):
+            if isinstance(policy, NetworkPolicy):
+                policy.check_fits(game.spec)
             observations, playing = game.reset(), np.ones((count, 1), bool)
             returns, self.observations = np.zeros(observations.shape[:2], np.float32), []
             for number in range(steps):
@@ -67,6 +75,15 @@ class Trials:
     def random_play(self, size: tuple[int, int]) -> Array:
         rng, width = np.random.default_rng(0), max(self.spec.action_sizes)
         return self.play(lambda x: rng.uniform(-1, 1, (*x.shape[:2], width)), size)
+
+    def blind_play(self, size: tuple[int, int]) -> Array:
+        """The best play that ignores what it sees. A wrong reading often holds one action, and in
+        Tennis that can beat random play."""
+        found = [self.random_play(size)]
+        if self.spec.name == "tennis":
+            for action in itertools.product((-1, -0.5, 0, 0.5, 1), (0, 1)):
+                found.append(self.play(partial(_holding, action), size))
+        return max(found, key=lambda returns: returns.mean())
 
     def shortlist(self, readings: Sequence[Reading]) -> list[Reading]:
         """Those that begin best, and the most usual of those that begin well."""

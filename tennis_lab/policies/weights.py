@@ -108,9 +108,13 @@ def save_policy(policy: NetworkPolicy, path: Path) -> None:
     described["spares"] = [[list(map(_plain, x)) for x in own] for own in policy.ensemble_actors]
     # A file that needs nothing of version 2 stays readable by the releases before it.
     newer = any(
-        "slope" in layer or layer["kind"] in ("module", "silu", "gelu")
+        "slope" in layer or layer["kind"] in ("module", "silu", "gelu", "softmax")
         for actor in actors
         for layer in actor
+    )
+    described |= {"spaces": policy.spaces, "sigmas": policy.sigmas, "sampled": policy.sampled}
+    newer |= policy.sampled or any(
+        masked or "Multi" in next(iter(x)) for _, x, masked in policy.spaces
     )
     save_tensors(path, stamp("weights") | {"format_version": 2 if newer else 1} | described)
 
@@ -140,6 +144,9 @@ def policy_from(content: dict[str, Any], path: Path, model: Model | None = None)
             [list(map(read, own)) for own in content.get("spares", [])],
             content.get("sides", []),
             content.get("agents", []),
+            spaces=content.get("spaces", []),
+            sigmas=content.get("sigmas"),
+            sampled=content.get("sampled", False),
         )
     except (KeyError, TypeError, AttributeError) as error:
         raise WeightsError(f"{path} is damaged: its list of layers is incomplete.") from error

@@ -137,8 +137,9 @@ class Recipe:
         users = [x for x in kind.settings.__mro__ if not x.__module__.startswith("tennis_")]
         stated = {name for each in users for name in inspect.get_annotations(each)}
         alike = kind.name == self.algorithm
+        related = alike or issubclass(kind.settings, type(self.learner))
         kept = {k: x for k, x in values_of(self.learner).items() if k in fields_of(kind.settings)}
-        settings = kind.settings(**{k: x for k, x in kept.items() if alike and k not in stated})
+        settings = kind.settings(**{k: x for k, x in kept.items() if related and k not in stated})
         plain = kind.base is not None and learner is kind.base()
         parts = self.parts._replace(learner=None if plain else learner)
         name = self.name if alike else kind.name

@@ -27,6 +27,9 @@ LIMITS = {
     "frames": 1000,
     "ending_memory": 10**8,
     "action_repeat": 10_000,
+    "rollout_steps": 1_000_000,
+    "epochs": 1000,
+    "minibatches": 10_000,
     "atoms": 10_000,
     "ensemble": 100,
 }
@@ -55,6 +58,9 @@ class RunSettings:
     evaluation_episodes: int = setting(50, "Episodes in each of those evaluations.")
     keep: Literal["auto", "best", "latest"] = setting(
         "auto", "auto keeps the latest weights in competitive games, and the best elsewhere."
+    )
+    scored_actions: Literal["auto", "greedy", "sampled"] = setting(
+        "auto", "How a stochastic policy plays for a score. auto tries both for discrete actions."
     )
     scoring_episodes: int = setting(100, "Episodes that score a finished run in a study.")
     log_every: int = setting(2000, "Steps between rows of updates.csv.")

@@ -22,7 +22,10 @@ def measured(
     runs: pd.DataFrame, arm: str, measure: str, settings: dict[str, Any] | None = None
 ) -> pd.Series:
     """One figure for each seed, of an arm that has these settings."""
-    arms, measures = list(runs["arm"].unique()), [*COSTS, *SCORES, *runs.filter(like="evaluation")]
+    arms, measures = (
+        list(runs["arm"].unique()),
+        [*COSTS, *SCORES, *runs.filter(regex="evaluation(?!_actions)")],
+    )
     if arm not in arms:
         raise SettingsError(f"This study has no arm {arm!r}. {suggestion(arm, arms)}")
     if measure not in measures:

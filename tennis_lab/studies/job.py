@@ -127,6 +127,8 @@ def _train_and_score(job: Job, folder: Path) -> None:
         scored = by_step[step]
         result[column] = round(scored.mean, 4)
         result |= {f"{column}_{name}": round(x, 4) for name, x in scored.figures.items()}
+        result |= {f"{column}_return_{k}": round(x, 4) for k, x in scored.team_returns.items()}
+        result |= {f"{column}_actions": scored.actions} if scored.actions else {}
     write_json(folder / RESULT_FILE, result)
     # A thousand finished runs would otherwise keep a thousand replay buffers.
     (folder / "checkpoint.pt").unlink(missing_ok=True)

@@ -29,7 +29,7 @@ NUMBERS = {
     "curves.csv": CURVE_COLUMNS[1:],
 }
 NOT_RUN, BAND_POINTS = "not run", 100
-MATCHES_FILE = "matches.csv"
+MATCHES_FILE, TEAM = "matches.csv", "evaluation_return_"
 
 
 def run_folder(study: Path, key: str, seed: int) -> Path:
@@ -249,7 +249,24 @@ class Study:
             for measure in reversed(MEASURES):
                 name = f"{measure}_to_solve_{statistic}"
                 table[measure.capitalize()] = column(name, int(measure == "seconds"))
-        return pd.DataFrame(table | {"Evaluation": column(f"evaluation_{statistic}", 2)})
+        estimate = getattr(
+            statistics, "median_interval" if statistic == "median" else "interquartile_interval"
+        )
+        returns = {
+            f"Return of {name.removeprefix(TEAM)}": [
+                _with_interval(list(estimate(own.dropna())), 2)
+                for _, own in self.runs.groupby("arm", sort=False)[name]
+            ]
+            for name in self.team_columns
+        }
+        return pd.DataFrame(
+            table | (returns or {"Evaluation": column(f"evaluation_{statistic}", 2)})
+        )
+
+    @property
+    def team_columns(self) -> list[str]:
+        """In a competitive game, those of `runs` that hold each team's return."""
+        return [str(name) for name in self.runs if str(name).startswith(TEAM)]
 
     def page_table(self, statistic: str = "median") -> pd.DataFrame:
         table = self.table(statistic).set_index("Arm")

@@ -30,7 +30,7 @@ def main_measure(study: "Study") -> str:
     racing = all(x["stop_when_solved"] and x.get("target_score") is None for x in settings)
     if racing and study.runs["solved"].any():
         return "steps_to_solve"
-    return "mean_100" if study.has_goal else "evaluation"
+    return "mean_100" if study.has_goal else [*study.team_columns, "evaluation"][0]
 
 
 def _seeds_needed(first: np.ndarray, second: np.ndarray) -> str:
@@ -49,7 +49,7 @@ def sentence(study: "Study", arm: str, reference: str, measure: str) -> str:
     value, low, high = comparison.difference(first, second)
     form = ",.0f" if max(abs(first.mean()), abs(second.mean())) >= 100 else ".3g"
     name, seeds = (
-        MEASURE_NAMES.get(measure, measure.replace("_", " ")),
+        MEASURE_NAMES.get(measure, measure.replace("evaluation_return_", "return of ")),
         min(len(first), len(second)),
     )
     means = f"Mean {name}: {first.mean():{form}} against {second.mean():{form}}"
@@ -61,5 +61,7 @@ def sentence(study: "Study", arm: str, reference: str, measure: str) -> str:
     )
     if low <= 0 <= high:
         return f"{doubt}. {evidence} {_seeds_needed(first, second)}"
+    if measure in study.team_columns:  # One team's gain may be the other's loss.
+        return f'"{arm}" differs from "{reference}". {evidence}'
     better = (value < 0) == (measure in (*comparison.COSTS, "fall"))
     return f'"{arm}" is {"better" if better else "worse"} than "{reference}". {evidence}'

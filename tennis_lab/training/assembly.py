@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from tennis_lab.envs.contract import EnvSpec
 from tennis_lab.envs.registry import EnvSource, modules_of
 from tennis_lab.errors import SettingsError
+from tennis_lab.learners.algorithm import NO_TWIN
 from tennis_lab.learners.contract import Learner
 from tennis_lab.provenance.code import Code, code_of
 from tennis_lab.recipes.recipe import Recipe
@@ -87,6 +88,8 @@ def choose_engine(plan: Recipe) -> tuple[str, str | None]:
         raise SettingsError(
             f"The compiled engine would not run this code: {obstacles}. Use auto or torch."
         )
+    if obstacles == NO_TWIN:  # Our own learner, for which there was never a choice.
+        return "torch", None
     return "torch", f"Using the torch engine, which runs your code as written: {obstacles}."
 
 

@@ -51,6 +51,9 @@ class Loop:
     def __init__(self, env: BatchedEnv, learner: Learner, settings: RunSettings) -> None:
         self.env, self.learner, self.settings = env, learner, settings
         self.progress = Progress(env.spec, env.count)
+        self.uses_state = bool(getattr(learner, "uses_state", False))
+        if self.uses_state:
+            env.keep_states()
         self.observations = env.reset()
         self.status = "running"
         self.signals = Signals()
@@ -116,6 +119,7 @@ class Loop:
         if np.isnan(actions).any():
             return False
         began = time.perf_counter()
+        states = self.env.states()[0] if self.uses_state else None
         step = self.env.step(actions)
         self._spent[0] += time.perf_counter() - began
 
@@ -123,6 +127,8 @@ class Loop:
         if not self._observed or self.progress.steps % self._observed_every == 0:
             self._observed.append(self.observations)
         self.unreported_episodes += self.progress.record(step)
+        if self.uses_state:
+            self.learner.observe_states(states, self.env.states()[1])  # type: ignore[attr-defined]
         self.learner.observe(
             self.observations,
             actions,

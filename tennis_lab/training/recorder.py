@@ -7,19 +7,24 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from tennis_lab.envs.contract import EnvSpec
+from tennis_lab.errors import argument
+from tennis_lab.evaluation.rivalry import are_rivals, team_returns
 from tennis_lab.files import stamp, write_json
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.weights import save_policy, save_tensors
 from tennis_lab.training.loop import Listener, Loop, Report
-from tennis_lab.training.progress import Row
+from tennis_lab.training.progress import WINDOW, Row
 from tennis_lab.training.resuming import identity, load_checkpoint
-from tennis_lab.training.rivalry import returns_are_opposed
 from tennis_lab.training.selection import BestWeights
 from tennis_lab.training.snapshots import policy_of
 from tennis_lab.training.tables import Table, read_table
 
 logger = logging.getLogger("tennis_lab")
 SUMMARY_SECONDS = 2.0
+FAR_BELOW = 1 / 3  # Of the training score.
 LEAST_CHECKPOINT_SECONDS = 0.1  # Between reports, so that a run does more than save itself.
 UNSOLVED = dict.fromkeys(
     ["episodes_to_solve", "steps_to_solve", "seconds_to_solve", "solving_episode"]
@@ -40,6 +45,7 @@ class Recorder(Listener):
         self.best = BestWeights(folder / "best.pt", score_of)
         self.evaluated_at = self.reported_at = self.checkpoint_steps = 0
         self.startup_seconds = 0.0
+        self.teams: dict[str, float] = {}
         self.stalled = self.keeps_latest = self.chose_at_solve = False
 
     def restore(self, loop: Loop) -> None:
@@ -50,7 +56,9 @@ class Recorder(Listener):
         self.chose_at_solve = state.get("chose_at_solve", bool(loop.progress.solve))
 
     def on_start(self, loop: Loop) -> None:
-        self.saved_at = loop.progress.seconds
+        self.saved_at, asked = loop.progress.seconds, loop.settings.scored_actions
+        either = [False, True] if loop.env.spec.discrete else [False]
+        self.best.ways = either if asked == "auto" else [asked == "sampled"]
         self.latest = self._snapshot(loop)
         self._write_summary(loop)
 
@@ -79,6 +87,10 @@ class Recorder(Listener):
             hurried = loop.status == "interrupted" and self.chose_at_solve
             if loop.status != "crashed":
                 self._choose(loop, look_back=bool(solve) and not hurried)
+                self._notice_poor_evaluation(loop)
+                self.teams = self._team_returns(loop.env.spec)
+            if self.latest.sigmas and self.best.score is not None:
+                save_policy(self.latest.sampling(self.best.sampled), self.folder / "latest.pt")
         except BaseException as error:
             if not loop.signals.caused(error):
                 loop.status = "crashed"
@@ -100,7 +112,10 @@ class Recorder(Listener):
         progress = loop.progress
         origin = self.origin | {"steps": progress.steps}
         origin["longest_episode"] = progress.longest_episode
-        return dataclasses.replace(policy_of(loop.learner, loop.env.spec), origin=origin)
+        policy = policy_of(loop.learner, loop.env.spec)
+        # Where no score chooses the way, it is sampling, as a rival would exploit a greedy policy.
+        sampled = self.best.ways[-1] if self.best.score is None else self.best.sampled
+        return dataclasses.replace(policy, origin=origin, sampled=sampled and bool(policy.sigmas))
 
     def _renew_latest(self, loop: Loop) -> bool:
         """False if the learner has diverged, when `latest` stays the last healthy policy."""
@@ -129,9 +144,35 @@ class Recorder(Listener):
         spec, keep = loop.env.spec, loop.settings.keep
         if keep != "auto":
             return keep == "latest"
-        if spec.competitive is not None or len(spec.agents) == 1:
-            return bool(spec.competitive)
-        return returns_are_opposed(read_table(self.tables["episodes"].path))
+        return self._are_rivals(spec)
+
+    def _are_rivals(self, spec: EnvSpec) -> bool:
+        return are_rivals(spec, lambda: read_table(self.tables["episodes"].path))
+
+    def _team_returns(self, spec: EnvSpec) -> dict[str, float]:
+        """Over the last 100 episodes, where agents compete."""
+        if (
+            not self._are_rivals(spec)
+            or (episodes := read_table(self.tables["episodes"].path)).empty
+        ):
+            return {}
+        recent = episodes.tail(WINDOW)
+        return team_returns(spec, {x.name: recent[f"score_{x.name}"].mean() for x in spec.agents})
+
+    def _notice_poor_evaluation(self, loop: Loop) -> None:
+        recent, score = np.array(loop.progress.recent), self.best.score
+        if score is None or len(recent) < WINDOW:
+            return
+        luck = 4 * recent.std() / min(loop.settings.evaluation_episodes, WINDOW) ** 0.5
+        if score < recent.mean() - max(FAR_BELOW * abs(recent.mean()), luck):
+            can_sample = self.latest.sigmas and True not in self.best.ways
+            remedy = argument("sample", True) if can_sample else argument("epsilon", 0.05)
+            remedy = f" Try evaluating with {remedy}." * bool(can_sample or loop.env.spec.discrete)
+            logger.warning(
+                f"The best weights score {score:.3g} in evaluation, far below the "
+                f"{recent.mean():.3g} of training. Without exploration, a policy can get "
+                f"stuck.{remedy}"
+            )
 
     def _notice_stall(self, loop: Loop) -> None:
         progress = loop.progress
@@ -184,6 +225,10 @@ class Recorder(Listener):
             "best_steps": self.best.steps,
             "checkpoint_steps": self.checkpoint_steps,
             "kept": "latest" if self.keeps_latest else "best",
+            "scored_actions": "sampled"
+            if (self.latest if self.best.score is None else self.best).sampled
+            else "greedy",
+            "team_returns": self.teams,
             "stalled": self.stalled and not progress.solve,
         }
         write_json(self.folder / "summary.json", summary)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tennis_lab.errors import RunFolderError
+from tennis_lab.evaluation.rivalry import in_words
 from tennis_lab.files import has_stamp, is_being_written, own_runs, read_json
 from tennis_lab.training.tables import read_table
 
@@ -134,6 +135,8 @@ class Run:
             text = f"{verb} {where}."
         stalled, mean = ", stalled" * summary["stalled"], summary["mean_100"]
         score = "no episode finished" if mean is None else f"a mean score of {mean:.3f}"
+        if teams := summary.get("team_returns"):
+            score = f"team returns of {in_words(teams)}"
         steps = f"after {summary['steps']:,} steps"
         return f"{text} Status: {summary['status']}{stalled}, {steps}, with {score}."
 

@@ -26,7 +26,11 @@ def _is_perceptron(policy: NetworkPolicy) -> bool:
     kinds = ["linear", "relu"] * (len(first) // 2 - 1) + ["linear", "tanh"]
     layers = [(kind, layer.shape) for kind, layer in zip(kinds, first, strict=False)]
     alike = all([(x.kind, x.shape) for x in actor] == layers for actor in policy.actors)
-    return alike and policy.preprocessing == Preprocessing() and not policy.ensemble_actors
+    return (
+        alike
+        and policy.preprocessing == Preprocessing()
+        and not (policy.ensemble_actors or policy.sampled)
+    )
 
 
 def choosing_score(
@@ -51,7 +55,9 @@ class BestWeights:
         self.path, self.score_of = path, score_of
         self.recent: deque[NetworkPolicy] = deque(maxlen=RECENT_SNAPSHOTS)
         # A kill can leave a best.pt newer than the checkpoint. It is as good as its score says.
-        origin = read_tensors(path).get("origin", {}) if path.exists() else {}
+        stored = read_tensors(path) if path.exists() else {}
+        origin, self.sampled = stored.get("origin", {}), stored.get("sampled", False)
+        self.ways = [False]  # Whether a stochastic policy is tried without sampling, with, or both.
         self.score: float | None = origin.get("evaluation")
         self.steps: int | None = origin.get("steps")
         self.met_endless_episode = False
@@ -59,16 +65,22 @@ class BestWeights:
     def consider(self, policy: NetworkPolicy) -> None:
         if "evaluation" in policy.origin:
             return
-        try:
-            policy.origin["evaluation"] = score = round(self.score_of(policy), 6)
-        except EndlessEpisodeError as error:
+        scores = {}
+        for sampled in self.ways if policy.sigmas else [False]:
+            try:
+                scores[sampled] = round(self.score_of(policy.sampling(sampled)), 6)
+            except EndlessEpisodeError as error:
+                endless = error
+        if not scores:
             if not self.met_endless_episode:
-                logger.warning(f"These weights cannot be scored, so cannot be best.pt. {error}")
+                logger.warning(f"These weights cannot be scored, so cannot be best.pt. {endless}")
             self.met_endless_episode = True
             return
+        policy.sampled = max(scores, key=lambda sampled: scores[sampled])
+        policy.origin["evaluation"] = score = scores[policy.sampled]
         if self.score is None or score > self.score:
             save_policy(policy, self.path)
-            self.score, self.steps = score, policy.origin["steps"]
+            self.score, self.steps, self.sampled = score, policy.origin["steps"], policy.sampled
 
     def look_back(self, spec: EnvSpec) -> None:
         """Play swings from update to update, so the weights that earned a solve may be earlier."""

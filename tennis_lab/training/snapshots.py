@@ -31,13 +31,18 @@ def policy_of(learner: Learner, spec: EnvSpec) -> NetworkPolicy:
                 f"{type(learner).__name__}.policy must return an nn.Module, or one for each of the "
                 f"{len(names)} agents, so that it can be saved. Keep any table in it as a buffer."
             )
+        shared = len(names) > 2 and all(network is networks[0] for network in networks)
         actors = [
             [ModuleLayer.of(network, agent.observation_size)]
             + [Layer("one_hot")] * (agent.action_kind == "discrete")
-            for network, agent in zip(networks, spec.agents, strict=True)
+            for network, agent in zip(
+                networks[:1] if shared else networks, spec.agents, strict=False
+            )
         ]
         policy = NetworkPolicy(actors, sides=list(range(len(names))))
-    return replace(policy, env=spec.name, agents=names)
+    sigmas = learner.sigmas() if hasattr(learner, "sigmas") else None
+    spaces = [agent.spaces for agent in spec.agents if agent.spaces]
+    return replace(policy, env=spec.name, agents=names, spaces=spaces, sigmas=sigmas)
 
 
 def networks_in(policy: NetworkPolicy) -> list[nn.Module]:
@@ -49,13 +54,18 @@ def disagreement(learner: Learner, spec: EnvSpec, observations: Array) -> str | 
     """How the saved policy would differ from the learner: here, near here, and far from here."""
     rng, found = np.random.default_rng(0), None
     padding = np.arange(observations.shape[2]) >= np.array(spec.observation_sizes)[:, None]
+    for number, agent in enumerate(spec.agents):  # A mask is left as it is, too.
+        padding[number, agent.observation_size - agent.action_size * agent.masked :] = True
     discrete = np.array([agent.action_kind == "discrete" for agent in spec.agents])
     # Only the learner knows which observations it can take, if it is the user's own.
     for spread in (0, 1, 30) if hasattr(learner, "inner") else (0,):
         jitter = spread * rng.standard_normal(observations.shape, np.float32) * ~padding
         given = np.ascontiguousarray(observations + jitter, np.float32)
         expected = np.array(learner.act(given.copy(), False), np.float32)
-        saved = replace(policy_of(learner, spec), ensemble_actors=[])(given)
+        policy = replace(policy_of(learner, spec), ensemble_actors=[])
+        if any(agent.masked or agent.action_parts for agent in spec.agents):
+            policy.check_fits(spec)
+        saved = policy(given)
         if expected.shape != saved.shape:
             return f"act gives the shape {expected.shape}, and the policy {saved.shape}"
         gaps = np.abs(saved - expected).max(axis=2)

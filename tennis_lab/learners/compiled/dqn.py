@@ -41,8 +41,9 @@ class CompiledDQN(DQN):
     def descend(self, batch: Batch) -> tuple[float, Array]:
         config, scaling = self.config, self.normaliser
         given = self.flat, batch[:-1], scaling.mean, scaling.scale, self.support
+        penalties = self.penalties(batch.next_observations)
         step = float(self.learning_rate), float(config.max_gradient_norm or 0)
-        return kernels.descend(*given, config.double, config.smooth_l1, *step)
+        return kernels.descend(*given, penalties, config.double, config.smooth_l1, *step)
 
     def move_target(self, share: float) -> None:
         move_targets(self.flat, float(share))

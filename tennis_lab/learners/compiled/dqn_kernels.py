@@ -135,6 +135,7 @@ def descend(
     mean: Array,
     scale: Array,
     support: Array,
+    penalties: Array,
     double: bool,
     smooth: bool,
     rate: float,
@@ -147,6 +148,7 @@ def descend(
     chooser = _expected(
         _run(network, ONLINE, after, atoms, True)[1] if double else next_outputs, support
     )
+    chooser += penalties
     traces, outputs = _run(network, ONLINE, _normalised(observations, mean, scale), atoms, True)
 
     gradients, errors = np.empty((atoms, samples), np.float32), np.zeros((samples, 1), np.float32)

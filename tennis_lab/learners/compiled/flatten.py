@@ -64,7 +64,10 @@ def _stages(network: nn.Module) -> tuple[Array, Array, list[int]]:
 
 
 def flatten(
-    online: Sequence[nn.Module], targets: Sequence[nn.Module], optimiser: torch.optim.Optimizer
+    online: Sequence[nn.Module],
+    targets: Sequence[nn.Module],
+    optimiser: torch.optim.Optimizer,
+    max_tensor_norm: float = 0.0,
 ) -> Networks:
     """Call this again after loading the optimiser's state, which replaces its tensors."""
     stages, parts, (parameter_count, statistic_count) = _stages(online[0])
@@ -83,4 +86,5 @@ def flatten(
     _move_into(numbers[kernels.FIRST_MOMENT], [state["exp_avg"] for state in states])
     _move_into(numbers[kernels.SECOND_MOMENT], [state["exp_avg_sq"] for state in states])
     _move_into(steps := np.zeros(len(states), np.float32), [state["step"] for state in states])
-    return Networks(numbers, statistics, stages, parts, steps)
+    starts = np.cumsum([0, *(each.numel() for each in parameters)])
+    return Networks(numbers, statistics, stages, parts, steps, starts, max_tensor_norm)

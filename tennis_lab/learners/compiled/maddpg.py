@@ -12,13 +12,15 @@ import numpy as np
 from tennis_agents import MADDPG, Agent, Array, Batch, Config, ReplayBuffer, Update
 from tennis_lab.learners.compiled import maddpg_kernels as kernels
 from tennis_lab.learners.compiled.flatten import AdamState, flatten
-from tennis_lab.learners.compiled.maddpg_kernels import CompiledAgent, Outcomes
+from tennis_lab.learners.compiled.maddpg_kernels import CompiledAgent, Outcomes, Turn
 from tennis_lab.learners.compiled.network_kernels import ONLINE, TARGET
 from tennis_lab.learners.compiled.replay import CompiledBuffer, CompiledNormaliser
 from tennis_lab.learners.extended import Extensions
 from tennis_lab.learners.settings import MaddpgSettings
 
 NO_NOISE = np.zeros((0, 0), np.float32)
+ALL_AT_ONCE = Turn(np.zeros(0, np.float32), 1.0, True)
+CACHED_NUMBERS, ROW_FIELDS = 500_000, ("actor_rows", "action_rows", "critic_rows")
 
 
 class Kernels(MADDPG):
@@ -26,6 +28,8 @@ class Kernels(MADDPG):
 
     discrete: Any
     gumbel: Any
+    penalties: Any
+    masks: Any
     optimiser_class = AdamState
 
     def __init__(
@@ -59,15 +63,17 @@ class Kernels(MADDPG):
         actor_rows, action_rows = (
             np.stack([part[i] for i in agent.members], 1) for part in (observed, acted)
         )
+        most = float(getattr(self.config, "max_tensor_norm", None) or 0)
         return CompiledAgent(
             np.array(agent.members),
-            flatten([agent.actor], [agent.target_actor], agent.actor_optimiser),
-            flatten(list(agent.critics), list(agent.target_critics), agent.critic_optimiser),
+            flatten([agent.actor], [agent.target_actor], agent.actor_optimiser, most),
+            flatten(list(agent.critics), list(agent.target_critics), agent.critic_optimiser, most),
             actor_rows,
             action_rows,
             np.stack(critic_rows, 1),
             sum(len(observed[i]) for i in orders[0]),
             bool(self.discrete[agent.members[0]]),
+            getattr(self.config, "soft_actions", False),
         )
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -99,15 +105,11 @@ class Kernels(MADDPG):
         outcomes = Outcomes(batch.rewards, batch.discounts, batch.weights)
         learning = list(zip(self.compiled[only], self.networks[only], strict=True))
         for agent, networks in learning:
-            critic_losses[agent.members] = kernels.fit_critics(
-                agent,
-                table,
-                next_table,
-                outcomes,
-                config.smooth_l1,
-                float(networks.critic_optimiser.param_groups[0]["lr"]),
-                max_norm,
-                td_errors,
+            rate = float(networks.critic_optimiser.param_groups[0]["lr"])
+            given = table, next_table, outcomes, config.smooth_l1, rate, max_norm, td_errors
+            critic_losses[agent.members] = sum(
+                turn.share * kernels.fit_critics(part, turn, *given)
+                for part, turn in self._turns(agent, samples)
             )
         if self.updates % config.actor_delay:
             return Update(critic_losses, None, td_errors)
@@ -118,8 +120,13 @@ class Kernels(MADDPG):
         for agent, networks in learning:
             rate = float(networks.actor_optimiser.param_groups[0]["lr"])
             settings = config.action_penalty, rate, max_norm, config.soft_update
-            given = agent, table, outcomes, self._gumbel(agent, samples)
-            actor_losses[agent.members] = kernels.improve_actor(*given, *settings)
+            actor_losses[agent.members] = sum(
+                turn.share
+                * kernels.improve_actor(
+                    part, turn, table, outcomes, self._gumbel(part, table), *settings
+                )
+                for part, turn in self._turns(agent, samples)
+            )
         return Update(critic_losses, actor_losses, td_errors)
 
     def _table(self, observations: Array, actions: Array) -> Array:
@@ -129,13 +136,35 @@ class Kernels(MADDPG):
 
     def _write_actions(self, version: int, table: Array, training: bool = True) -> None:
         for agent in self.compiled:
-            gumbel = self._gumbel(agent, table.shape[1]) if training else NO_NOISE
+            gumbel = self._gumbel(agent, table) if training else NO_NOISE
             kernels.write_actions(agent, version, table, gumbel, training)
 
-    def _gumbel(self, agent: CompiledAgent, samples: int) -> Array:
+    def _gumbel(self, agent: CompiledAgent, table: Array) -> Array:
         if not agent.discrete:
             return NO_NOISE
-        return self.gumbel((len(agent.members) * samples, len(agent.action_rows))).T.copy()
+        draws = self.gumbel((len(agent.members) * table.shape[1], len(agent.action_rows)))
+        if self.masks:
+            inputs = table[agent.actor_rows].reshape(len(agent.actor_rows), -1).T
+            draws += self.penalties(agent.members, inputs)
+        return draws.T.copy()
+
+    def _turns(self, agent: CompiledAgent, samples: int) -> list[tuple[CompiledAgent, Turn]]:
+        """Many members' critic inputs do not fit the processor's cache together, so they take
+        turns, and their gradients are summed for one step."""
+        count = len(agent.members)
+        size = max(CACHED_NUMBERS // (len(agent.critic_rows) * samples), 1)
+        if size >= count or getattr(self.config, "batch_norm", "none") != "none":
+            return [(agent, ALL_AT_ONCE)]
+        sums = np.zeros(max(agent.critics.numbers[0].size, agent.actor.numbers[0].size), np.float32)
+        turns = []
+        for start in range(0, count, size):
+            own = slice(start, start + size)
+            rows: dict[str, Any] = {
+                x: np.ascontiguousarray(getattr(agent, x)[:, own]) for x in ROW_FIELDS
+            }
+            part = agent._replace(members=agent.members[own], **rows)
+            turns.append((part, Turn(sums, len(part.members) / count, start + size >= count)))
+        return turns
 
 
 class CompiledMADDPG(Extensions, Kernels):

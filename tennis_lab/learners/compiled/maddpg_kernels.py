@@ -24,6 +24,8 @@ from tennis_lab.learners.compiled.network_kernels import (
     part_of,
 )
 
+LEAST_LOGIT = np.float32(-40)  # Below the largest. Smaller shares would be slow, denormal numbers.
+
 
 class CompiledAgent(NamedTuple):
     """Each of the `rows` is (feature, member): where in a table a member finds that feature."""
@@ -36,6 +38,7 @@ class CompiledAgent(NamedTuple):
     critic_rows: Array
     observed: int  # How many of a critic's inputs are observations. Its own action comes next.
     discrete: bool
+    soft: bool  # Whether discrete actions are soft.
 
 
 class Outcomes(NamedTuple):
@@ -44,6 +47,29 @@ class Outcomes(NamedTuple):
     rewards: Array
     discounts: Array
     weights: Array
+
+
+class Turn(NamedTuple):
+    """For some of the members that share networks: their `share` of the gradient joins `sums`."""
+
+    sums: Array  # Empty where all go at once.
+    share: float
+    is_last: bool
+
+
+@register_jitable
+def _descend(networks: Networks, turn: Turn, rate: float, max_norm: float) -> None:
+    gradients, sums, share = (
+        networks.numbers[GRADIENT].reshape(-1),
+        turn.sums,
+        np.float32(turn.share),
+    )
+    for index in range(len(gradients) if len(sums) else 0):
+        sums[index] += share * gradients[index]
+    if turn.is_last:
+        for index in range(len(gradients) if len(sums) else 0):
+            gradients[index] = sums[index]
+        adam(networks, rate, max_norm)
 
 
 @jit
@@ -109,11 +135,30 @@ def _run_critic(
     return early, forward(part_of(agent.critics, version, critic, last), inputs, True)
 
 
+@register_jitable(error_model="numpy")
+def _softmax(logits: Array) -> Array:
+    """Over the first axis, in place."""
+    tops, totals = logits[0].copy(), np.zeros(logits.shape[1], np.float32)
+    for row in logits:
+        for index in range(len(row)):
+            tops[index] = max(tops[index], row[index])
+    for row in logits:
+        for index in range(len(row)):
+            row[index] = np.exp(max(row[index] - tops[index], LEAST_LOGIT))
+            totals[index] += row[index]
+    for row in logits:
+        for index in range(len(row)):
+            row[index] /= totals[index]
+    return logits
+
+
 @register_jitable
 def _squash(agent: CompiledAgent, outputs: Array, gumbel: Array, training: bool) -> Array:
     """As `DiscreteActions.choose`. `gumbel` is (action, sample), for discrete agents alone."""
     if agent.discrete and not training:
         return outputs
+    if agent.discrete and agent.soft:
+        return _softmax(outputs + gumbel)
     actions = np.zeros_like(outputs)
     for index in range(outputs.shape[1]):
         best = 0
@@ -131,13 +176,15 @@ def _squash(agent: CompiledAgent, outputs: Array, gumbel: Array, training: bool)
 
 
 @register_jitable
-def _back_through_softmax(logits: Array, gradients: Array) -> None:
-    for index in range(logits.shape[1]):
-        probabilities = np.exp(logits[:, index] - logits[:, index].max())
-        probabilities /= probabilities.sum()
-        usual = (probabilities * gradients[:, index]).sum()
-        for action in range(len(probabilities)):
-            gradients[action, index] = probabilities[action] * (gradients[action, index] - usual)
+def _back_through_softmax(probabilities: Array, gradients: Array) -> None:
+    for index in range(gradients.shape[1]):
+        usual = np.float32(0)
+        for action in range(len(gradients)):
+            usual += probabilities[action, index] * gradients[action, index]
+        for action in range(len(gradients)):
+            gradients[action, index] = probabilities[action, index] * (
+                gradients[action, index] - usual
+            )
 
 
 @jit
@@ -158,6 +205,7 @@ def write_actions(
 @jit
 def fit_critics(
     agent: CompiledAgent,
+    turn: Turn,
     table: Array,
     next_table: Array,
     batch: Outcomes,
@@ -201,13 +249,14 @@ def fit_critics(
         if last:
             gradients = input_gradients(rest, gradients, 0, len(early[-1]))
             backward(part_of(critics, ONLINE, critic, 0), early, gradients, weight_gradients)
-    adam(critics, rate, max_norm)
+    _descend(critics, turn, rate, max_norm)
     return loss
 
 
 @jit
 def improve_actor(
     agent: CompiledAgent,
+    turn: Turn,
     table: Array,
     batch: Outcomes,
     gumbel: Array,
@@ -235,7 +284,7 @@ def improve_actor(
     own_action = len(critic_trace[0]) - len(inputs) + agent.observed
     gradients = input_gradients(critic, hidden_gradients, own_action, actions)
     if agent.discrete:
-        _back_through_softmax(before_tanh + gumbel, gradients)
+        _back_through_softmax(chosen if agent.soft else _softmax(before_tanh + gumbel), gradients)
 
     for action in range(actions):
         for index in range(terms):
@@ -245,7 +294,8 @@ def improve_actor(
             steepness = 1 if agent.discrete else 1 - squashed * squashed
             gradients[action, index] = gradients[action, index] * steepness + 2 * pull
     backward(actor, trace, gradients, agent.actor.numbers[GRADIENT, 0])
-    adam(agent.actor, rate, max_norm)
-    move_targets(agent.actor, soft_update)
-    move_targets(agent.critics, soft_update)
+    _descend(agent.actor, turn, rate, max_norm)
+    if turn.is_last:
+        move_targets(agent.actor, soft_update)
+        move_targets(agent.critics, soft_update)
     return loss

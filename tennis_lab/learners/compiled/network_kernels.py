@@ -38,6 +38,8 @@ class Networks(NamedTuple):
     stages: Array  # (stage, KIND to STATISTICS_AT)
     parts: Array  # The stage at which each part, such as a trunk or a head, begins; then the end.
     adam_steps: Array
+    tensor_starts: Array  # Where each tensor begins, in all the networks together; then the end.
+    max_tensor_norm: float  # 0 for none.
 
 
 class Part(NamedTuple):
@@ -282,7 +284,12 @@ def adam(networks: Networks, rate: float, max_norm: float) -> None:
     first, second = numbers[FIRST_MOMENT], numbers[SECOND_MOMENT]
     for index in range(len(networks.adam_steps)):
         networks.adam_steps[index] += 1
-    count = float(networks.adam_steps[0])
+    count, most = float(networks.adam_steps[0]), networks.max_tensor_norm
+    for index in range(len(networks.tensor_starts) - 1 if most else 0):
+        own = weight_gradients[networks.tensor_starts[index] : networks.tensor_starts[index + 1]]
+        factor = np.float32(most / max(np.sqrt(np.dot(own, own)), most))
+        for entry in range(len(own)):
+            own[entry] *= factor
     norm = np.sqrt(np.dot(weight_gradients, weight_gradients)) if max_norm else 0.0
     shrink = np.float32(min(1.0, max_norm / (norm + 1e-6)) if max_norm else 1.0)
     stride = np.float32(rate / (1 - BETA1**count))

@@ -22,7 +22,7 @@ def _communication(last: Floats, returns: Floats) -> dict[str, Any]:
 
 
 def _deception(last: Floats, returns: Floats) -> dict[str, Any]:
-    """The adversary is paid less its distance, and the agents that distance less their nearest."""
+    """The adversary's reward is minus its distance. The agents' is that distance minus theirs."""
     adversary, agents = -last[:, 0], -last[:, 0] - last[:, 1]
     return {
         "agents_reached": agents < AT_THE_GOAL,
@@ -42,7 +42,7 @@ KNOWN: dict[str, tuple[dict[str, Any], Figures | None]] = {
     "simple_speaker_listener_v4": (_TOGETHER | {"default_recipe": "communication"}, _communication),
     "simple_spread_v4": (_TOGETHER | {"default_recipe": "navigation"}, None),
     "simple_reference_v3": (_TOGETHER, None),
-    "simple_adversary_v3": (_RIVALS, _deception),
+    "simple_adversary_v3": (_RIVALS | {"default_recipe": "deception"}, _deception),
     "simple_tag_v4": (_RIVALS, _predator_prey),
     "simple_push_v3": (_RIVALS, None),
     "simple_crypto_v3": (_RIVALS | {"teams": "eve_0;alice_0,bob_0"}, None),

@@ -1,0 +1,459 @@
+"""MAPPO and IPPO (Yu et al. 2022, arXiv 2103.01955). With one agent, both are PPO.
+
+The agents play a rollout, and then take a few passes over it. An actor makes the actions that did
+better than expected more likely, but by no more than `clip`. MAPPO's critic sees every agent, or
+the game's global state. IPPO's sees only its own agent.
+
+This file uses nothing but the public `Learner` interface, so it can be copied and changed.
+"""
+
+import copy
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tennis_agents import Array, Normaliser, Transition, descend, require, setting
+from tennis_lab.envs.contract import AgentSpec, EnvSpec, best_choices
+
+ILLEGAL = -1e9  # The logit of a choice that the mask forbids.
+
+
+@dataclass(frozen=True)
+class PpoSettings:
+    """MAPPO and IPPO."""
+
+    actor_hidden: tuple[int, ...] = setting((64, 64), "Widths of the actor's hidden layers.")
+    critic_hidden: tuple[int, ...] = setting((128, 64), "Widths of the critic's hidden layers.")
+    share_weights: bool = setting(True, "Teammates with the same spaces share their networks.")
+    centralised_critic: bool = setting(True, "A critic sees every agent, not only its own.")
+    critic_state: Literal["observations", "global"] = setting(
+        "observations", "What a centralised critic sees beside its own agent. global is state()."
+    )
+    normalise_observations: bool = setting(True, "Scale inputs by their running statistics.")
+    normalise_values: bool = setting(True, "A critic predicts returns on their running scale.")
+    reward_sharing: float = setting(0.0, "Share of a reward that is swapped for the team's mean.")
+
+    discount: float = setting(0.99, "What a reward is worth for each step that it is delayed.")
+    gae_lambda: float = setting(0.9, "From 0, which trusts the critic, to 1, which trusts rewards.")
+    clip: float = setting(0.2, "How far an update may change the probability of an action.")
+    entropy_bonus: float = setting(0.01, "Reward for keeping a discrete policy random.")
+    initial_sigma: float = setting(0.5, "Of continuous actions. It is then learnt.")
+
+    rollout_steps: int = setting(2048, "Steps played, in all environments, between two updates.")
+    epochs: int = setting(4, "Passes over each rollout.")
+    minibatches: int = setting(4, "Steps of Adam in each pass.")
+    lr: float = setting(1.5e-3, "Adam's learning rate.")
+    lr_end: float | None = setting(None, "That rate falls to this in a straight line.")
+    lr_decay_steps: int = setting(1_000_000, "Steps over which it falls.")
+    max_gradient_norm: float | None = setting(None, "Gradients are clipped to this norm.")
+
+    def __post_init__(self) -> None:
+        require(self, "one or more widths of at least 1", "actor_hidden critic_hidden")
+        require(self, "between 0 and 1", "discount gae_lambda reward_sharing")
+        require(self, "at least 1", "rollout_steps epochs minibatches lr_decay_steps")
+        require(self, "finite and above 0", "clip initial_sigma lr max_gradient_norm")
+        require(self, "finite and at least 0", "entropy_bonus lr_end")
+
+
+def advantages_of(
+    rewards: Array,
+    values: Array,
+    next_values: Array,
+    terminated: Array,
+    continues: Array,
+    discount: float,
+    gae_lambda: float,
+) -> Array:
+    """GAE (Schulman et al. 2016), with time first in every array.
+
+    Only a termination drops the next value. At a time limit it still counts, but like any ending,
+    that stops the sum: `continues` is false there, and for an agent that has left.
+    """
+    td_errors = rewards + discount * ~terminated * next_values - values
+    advantages, later = np.zeros_like(rewards), 0.0
+    for step in reversed(range(len(td_errors))):
+        advantages[step] = later = td_errors[step] + discount * gae_lambda * continues[step] * later
+    return advantages
+
+
+def clipped_loss(log_ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """PPO's objective (Schulman et al. 2017, equation 7), negated."""
+    ratios = log_ratios.exp()
+    return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages).mean()
+
+
+def network(sizes: Sequence[int], last_gain: float) -> nn.Sequential:
+    """ReLU layers with orthogonal weights. An actor's last is small, so it starts out random."""
+    layers: list[nn.Module] = []
+    for depth, (inputs, outputs) in enumerate(itertools.pairwise(sizes), 2):
+        layer = nn.Linear(inputs, outputs)
+        nn.init.orthogonal_(layer.weight, last_gain if depth == len(sizes) else 2**0.5)
+        nn.init.zeros_(layer.bias)
+        layers += [layer, nn.ReLU()]
+    return nn.Sequential(*layers[:-1])
+
+
+class Group(nn.Module):
+    """An actor and a critic, for one agent or for all the `members` that share them."""
+
+    def __init__(
+        self, members: list[int], agent: AgentSpec, critic_inputs: int, settings: PpoSettings
+    ) -> None:
+        super().__init__()
+        self.members, self.agent = members, agent
+        self.actor = network(
+            [agent.observation_size, *settings.actor_hidden, agent.action_size], 0.01
+        )
+        self.critic = network([critic_inputs, *settings.critic_hidden, 1], 1.0)
+        if not agent.choices:
+            self.actor.append(nn.Tanh())
+        sigmas = torch.full([0 if agent.choices else agent.action_size], settings.initial_sigma)
+        self.log_sigmas = nn.Parameter(sigmas.log())
+        # Running sums of 1, the return and its square, in which old rollouts fade.
+        self.return_sums: Tensor
+        self.register_buffer("return_sums", torch.zeros(3, dtype=torch.float64))
+
+    def log_probabilities(
+        self, inputs: Tensor, legal: Tensor, actions: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Each action's log probability, and a discrete policy's mean entropy."""
+        outputs = self.actor(inputs)
+        if not self.agent.choices:
+            errors = (actions - outputs) / self.log_sigmas.exp()
+            logs = -(errors**2) / 2 - self.log_sigmas - math.log(2 * math.pi) / 2
+            return logs.sum(-1), torch.zeros(())
+        parts = outputs.masked_fill(~legal, ILLEGAL).split(list(self.agent.choices), -1)
+        logs = torch.cat([part.log_softmax(-1) for part in parts], -1)
+        return (logs * actions).sum(-1), -(logs.exp() * logs).sum(-1).mean()
+
+    def return_scale(self) -> tuple[float, float]:
+        """The mean and the standard deviation that a critic's output is measured by."""
+        count, total, squares = self.return_sums.tolist()
+        if not count:
+            return 0.0, 1.0
+        return total / count, max(squares / count - (total / count) ** 2, 1e-6) ** 0.5
+
+    @torch.no_grad()
+    def rescale(self, returns: Array) -> None:
+        """Take in new returns, and leave the critic's predictions as they were (PopArt)."""
+        old_mean, old_spread = self.return_scale()
+        wide = returns.astype(np.float64)
+        first = not self.return_sums[0]
+        self.return_sums.mul_(0.9).add_(torch.tensor([1, wide.mean(), (wide**2).mean()]))
+        mean, spread = self.return_scale()
+        if not first:  # A new critic's predictions are not worth keeping.
+            weight, bias = self.critic[-1].parameters()
+            weight.mul_(old_spread / spread)
+            bias.copy_((old_spread * bias + old_mean - mean) / spread)
+
+
+class MAPPO:
+    """Proximal policy optimisation for several agents, with centralised or local critics."""
+
+    Settings: ClassVar[type] = PpoSettings
+    PANELS: ClassVar = {
+        "Exploration": {"entropy": "entropy", "sigma": "sigma"},
+        "Critic loss": {"critic_loss": "critic_loss"},
+        "Change in an update": {"clipped": "share of samples clipped", "kl": "KL divergence"},
+    }
+
+    def __init__(self, spec: EnvSpec, settings: PpoSettings, seed: int) -> None:
+        self.spec, self.settings, self.rng = spec, settings, np.random.default_rng(seed)
+        self.uses_state = settings.centralised_critic and settings.critic_state == "global"
+        if self.uses_state and not spec.state_size:
+            raise ValueError(
+                f"critic_state is global, but {spec.name} has no state() that we can use."
+            )
+        self.teams = spec.team_members()
+        by_kind: dict[Any, list[int]] = {}
+        for team in self.teams:
+            for number in team:
+                agent = spec.agents[number]
+                kind = (
+                    team[0],
+                    agent.observation_size,
+                    agent.action_size,
+                    agent.choices,
+                    agent.masked,
+                )
+                by_kind.setdefault(kind if settings.share_weights else number, []).append(number)
+        groups = list(by_kind.values())
+        self.normaliser = Normaliser(groups, max(spec.observation_sizes))
+        self.state_normaliser = Normaliser([[0]], spec.state_size)
+        blank = np.zeros((1, len(spec.agents), max(spec.observation_sizes)), np.float32)
+        widths = [
+            self.critic_inputs(x, blank, self.state_normaliser.mean).shape[-1] for x in groups
+        ]
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.groups = [
+                Group(own, spec.agents[own[0]], width, settings)
+                for own, width in zip(groups, widths, strict=True)
+            ]
+        self.optimisers = [
+            torch.optim.Adam(x.parameters(), settings.lr, eps=1e-5, fused=True) for x in self.groups
+        ]
+        self.rollout: list[dict[str, Array]] = []
+        self.pending: dict[str, Array] = {}  # Of the step that is being played.
+        self.steps = 0
+
+    def critic_inputs(self, members: list[int], observations: Array, states: Array) -> Array:
+        """As (sample, member, feature): its own observation first, and then all that it may see."""
+        sizes, agents = self.spec.observation_sizes, len(self.spec.agents)
+        own = observations[:, members, : sizes[members[0]]]
+        if self.uses_state:
+            everything = states.astype(np.float32)[:, None].repeat(len(members), axis=1)
+            return np.concatenate([own, everything], axis=-1)
+        if not self.settings.centralised_critic:
+            return own
+        rest = [agent for agent in range(agents) if agent not in members]
+        orders = [[*members[place:], *members[:place], *rest] for place in range(len(members))]
+        return observations[:, orders].reshape(len(observations), len(members), -1)
+
+    # Playing
+
+    @torch.no_grad()
+    def act(self, observations: Array, explore: bool = True) -> Array:
+        inputs = torch.from_numpy(self.normaliser(observations))
+        drawn = np.zeros((*observations.shape[:2], max(self.spec.action_sizes)), np.float32)
+        for group in self.groups:
+            members, agent = group.members, group.agent
+            outputs = group.actor(inputs[:, members, : agent.observation_size]).numpy()
+            if agent.choices and not np.isnan(outputs).any():
+                # The largest of logits plus Gumbel noise is a draw from their softmax.
+                outputs = outputs + self.rng.gumbel(size=outputs.shape) if explore else outputs
+                outputs = best_choices(
+                    outputs, agent.choices, agent.legal(observations[:, members])
+                )
+            elif explore and not agent.choices:
+                outputs = self.rng.normal(outputs, group.log_sigmas.exp().numpy())
+            drawn[:, members, : agent.action_size] = outputs
+        if explore:
+            self.pending["actions"] = drawn  # Their probabilities are those before clipping.
+        return drawn.clip(-1, 1)
+
+    def observe_states(self, states: Array, next_states: Array) -> None:
+        self.pending |= {"states": states, "next_states": next_states}
+
+    def observe(self, *parts: Array) -> None:
+        step = Transition(*parts)
+        rewards, share = step.rewards.copy(), self.settings.reward_sharing
+        for team in self.teams if share else ():
+            rewards[:, team] += share * (
+                rewards[:, team].mean(axis=1, keepdims=True) - rewards[:, team]
+            )
+        nothing = np.zeros((len(rewards), 0), np.float32)
+        states = {"states": nothing, "next_states": nothing}
+        self.rollout.append(step._asdict() | {"rewards": rewards} | states | self.pending)
+        self.pending, self.steps = {}, self.steps + len(rewards)
+
+    def abandon_episodes(self) -> None:
+        if self.rollout:
+            self.rollout[-1]["truncated"] = np.ones_like(self.rollout[-1]["truncated"])
+
+    # Learning
+
+    def learn(self) -> list[dict[str, Any]]:
+        settings = self.settings
+        if (
+            not self.rollout
+            or len(self.rollout) * len(self.rollout[0]["rewards"]) < settings.rollout_steps
+        ):
+            return []
+        rollout = {
+            name: np.concatenate([step[name] for step in self.rollout]) for name in self.rollout[0]
+        }
+        length, self.rollout = len(self.rollout), []
+        progress = min(self.steps / settings.lr_decay_steps, 1)
+        rate = (
+            settings.lr
+            if settings.lr_end is None
+            else settings.lr + progress * (settings.lr_end - settings.lr)
+        )
+        metrics = []
+        for group, optimiser in zip(self.groups, self.optimisers, strict=True):
+            optimiser.param_groups[0]["lr"] = rate
+            metrics += self.update(group, optimiser, self.samples_of(group, rollout, length))
+        if settings.normalise_observations:  # Only now, so that a rollout has one scaling.
+            self.normaliser.add(rollout["observations"], rollout["alive"])
+            if self.uses_state:
+                self.state_normaliser.add(rollout["states"][:, None])
+        return metrics
+
+    @torch.no_grad()
+    def samples_of(self, group: Group, rollout: dict[str, Array], length: int) -> dict[str, Tensor]:
+        """A row for each step in which a member played, with its advantage and its return."""
+        members, agent, settings = group.members, group.agent, self.settings
+        observations = self.normaliser(rollout["observations"])
+        now, after = (
+            torch.from_numpy(
+                self.critic_inputs(
+                    members, own, self.state_normaliser(states) if self.uses_state else states
+                )
+            )
+            for own, states in (
+                (observations, rollout["states"]),
+                (self.normaliser(rollout["next_observations"]), rollout["next_states"]),
+            )
+        )
+        mean, spread = group.return_scale()
+        values, next_values = (
+            mean + spread * group.critic(x).numpy().reshape(length, -1) for x in (now, after)
+        )
+        rewards, terminated, truncated, alive = (
+            rollout[name][:, members].reshape(length, -1)
+            for name in ("rewards", "terminated", "truncated", "alive")
+        )
+        continues = alive & ~terminated & ~truncated
+        continues[:-1] &= alive[1:]
+        advantages = advantages_of(
+            rewards,
+            values,
+            next_values,
+            terminated,
+            continues,
+            settings.discount,
+            settings.gae_lambda,
+        )
+        columns = {
+            "inputs": observations[:, members, : agent.observation_size],
+            "legal": agent.legal(rollout["observations"][:, members]),
+            "actions": rollout["actions"][:, members, : agent.action_size],
+            "critic_inputs": now.numpy(),
+            "advantages": advantages.reshape(-1, len(members)),
+            "returns": (advantages + values).reshape(-1, len(members)),
+        }
+        samples = {
+            name: torch.from_numpy(x[alive.reshape(-1, len(members))])
+            for name, x in columns.items()
+        }
+        logs, _ = group.log_probabilities(samples["inputs"], samples["legal"], samples["actions"])
+        return samples | {"old_logs": logs}
+
+    def update(
+        self, group: Group, optimiser: torch.optim.Adam, samples: dict[str, Tensor]
+    ) -> list[dict[str, Any]]:
+        settings, advantages, metrics = self.settings, samples["advantages"], []
+        if len(advantages) < max(settings.minibatches, 2):
+            return []
+        if settings.normalise_values:
+            group.rescale(samples["returns"].numpy())
+        mean, spread = group.return_scale()
+        samples["returns"] = (samples["returns"] - mean) / spread
+        samples["advantages"] = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+        for _ in range(settings.epochs):
+            for rows in torch.from_numpy(self.rng.permutation(len(advantages))).tensor_split(
+                settings.minibatches
+            ):
+                batch = {name: column.index_select(0, rows) for name, column in samples.items()}
+                logs, entropy = group.log_probabilities(
+                    batch["inputs"], batch["legal"], batch["actions"]
+                )
+                log_ratios = logs - batch["old_logs"]
+                actor_loss = clipped_loss(log_ratios, batch["advantages"], settings.clip)
+                critic_loss = nn.functional.huber_loss(
+                    group.critic(batch["critic_inputs"])[:, 0], batch["returns"], delta=10.0
+                )
+                loss = actor_loss - settings.entropy_bonus * entropy + critic_loss
+                descend(optimiser, loss, settings)  # type: ignore[arg-type]
+                ratios = log_ratios.detach().exp()
+                spread_name, randomness = (
+                    ("entropy", entropy)
+                    if group.agent.choices
+                    else ("sigma", group.log_sigmas.exp().mean())
+                )
+                measured = {
+                    "actor_loss": actor_loss,
+                    "critic_loss": critic_loss,
+                    spread_name: randomness,
+                }
+                measured |= {"clipped": ((ratios - 1).abs() > settings.clip).float().mean()}
+                measured["kl"] = (ratios - 1 - log_ratios).mean()
+                metrics.append({name: value.item() for name, value in measured.items()})
+        return metrics
+
+    # Saving
+
+    @torch.no_grad()
+    def policy(self) -> list[nn.Module]:
+        """Copies of the actors, with the normalisation folded into their first layers."""
+        actors: dict[int, nn.Module] = {}
+        for group in self.groups:
+            own = group.members[0], slice(group.agent.observation_size)
+            actor = _on_raw_inputs(
+                group.actor, self.normaliser.mean[own], self.normaliser.scale[own]
+            )
+            actors |= dict.fromkeys(group.members, actor)
+        return [actors[agent] for agent in sorted(actors)]
+
+    def sigmas(self) -> list[list[float]]:
+        sigmas = {
+            x: group.log_sigmas.exp().tolist() for group in self.groups for x in group.members
+        }
+        return [sigmas[agent] for agent in sorted(sigmas)]
+
+    @torch.no_grad()
+    def critics(self) -> list[tuple[nn.Module, int]]:
+        critics: dict[int, tuple[nn.Module, int]] = {}
+        for group in self.groups:
+            means, scales = (
+                self.critic_inputs(
+                    group.members,
+                    getattr(self.normaliser, x)[None],
+                    getattr(self.state_normaliser, x),
+                )[0]
+                for x in ("mean", "scale")
+            )
+            critic, (mean, spread) = (
+                _on_raw_inputs(group.critic, means[0], scales[0]),
+                group.return_scale(),
+            )
+            weight, bias = critic[-1].parameters()
+            weight.mul_(spread)
+            bias.mul_(spread).add_(mean)
+            critics |= dict.fromkeys(group.members, (critic, means.shape[1]))
+        return [critics[agent] for agent in sorted(critics)]
+
+    def named_networks(self) -> dict[str, tuple[nn.Module, list[int]]]:
+        networks: dict[str, tuple[nn.Module, list[int]]] = {}
+        for group in self.groups:
+            first, *others = (self.spec.agents[x].name for x in group.members)
+            owners = f"{first} and {len(others)} more, shared" if others else first
+            for kind, own in (("actor", group.actor), ("critic", group.critic)):
+                networks[f"{kind} of {owners}"] = own, [next(own.parameters()).shape[1]]
+        return networks
+
+    def _stateful_parts(self) -> dict[str, Any]:
+        parts: dict[str, Any] = {x: getattr(self, x) for x in ("normaliser", "state_normaliser")}
+        parts |= {f"group {number}": x for number, x in enumerate(self.groups)}
+        return parts | {f"optimiser {number}": x for number, x in enumerate(self.optimisers)}
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {name: part.state_dict() for name, part in self._stateful_parts().items()}
+        rollout = [{name: torch.tensor(x) for name, x in step.items()} for step in self.rollout]
+        return state | {
+            "rollout": rollout,
+            "steps": self.steps,
+            "rng": self.rng.bit_generator.state,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self._stateful_parts().items():
+            part.load_state_dict(copy.deepcopy(state[name]))
+        self.rollout = [{name: x.numpy() for name, x in step.items()} for step in state["rollout"]]
+        self.steps, self.rng.bit_generator.state = state["steps"], state["rng"]
+
+
+def _on_raw_inputs(layers: nn.Sequential, mean: Array, scale: Array) -> nn.Sequential:
+    """W(x - mean) * scale + b is (W * scale)x + (b - (W * scale)mean)."""
+    layers = copy.deepcopy(layers).requires_grad_(False)
+    weight, bias = layers[0].parameters()
+    weight.mul_(torch.from_numpy(scale))
+    bias.sub_(weight @ torch.from_numpy(mean))
+    return layers
