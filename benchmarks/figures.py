@@ -11,6 +11,7 @@ if __name__ == "__main__":
     images, seeds = ROOT / "img", tennis_lab.open_study(ROOT / "data" / "seeds")
     tennis_lab.watch("tennis", out=images / "rally.gif")
     tennis_lab.watch("banana", out=images / "banana.gif")
+    tennis_lab.watch("reacher", out=images / "reacher.gif", seconds=6)
     diagram.maddpg().save(images / "maddpg.png")
     tennis_lab.open_run(ROOT / "data" / "fast-run").plot().save(images / "run.png")
     seeds.plot_seeds().save(images / "seeds.png")

@@ -3,6 +3,7 @@
 python benchmarks/many_agents.py
 """
 
+import itertools
 import subprocess
 import sys
 import tempfile
@@ -12,30 +13,33 @@ import psutil
 
 import tennis_lab
 
-WARMUP, STEPS, BUFFER = 200, 600, 5000
+WARMUP, STEPS = 256, 768
+FLAGS = {
+    "multi-agent": f"--warmup-steps {WARMUP} --buffer-size 5000",
+    "mappo": f"--envs 8 --rollout-steps {WARMUP}",
+}
 
 
-def measure(agents: int, shared: bool) -> str:
+def measure(recipe: str, agents: int, shared: bool) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        flags = f"""--env mpe2.simple_spread_v4 --env-arg N={agents} --recipe multi-agent
+        flags = f"""--env mpe2.simple_spread_v4 --env-arg N={agents} --recipe {recipe}
             --env-arg continuous_actions=true --{"" if shared else "no-"}share-weights --keep latest
-            --warmup-steps {WARMUP} --log-every {WARMUP} --max-steps {STEPS}
-            --buffer-size {BUFFER}"""
+            --log-every {WARMUP} --max-steps {STEPS} {FLAGS[recipe]}"""
         command = [sys.executable, "-m", "tennis_lab", "train", "--quiet", "--out", folder]
         child, peak = psutil.Popen([*command, *flags.split()], stdout=subprocess.DEVNULL), 0
         while child.poll() is None:
             peak = max(peak, child.memory_info().rss)
             time.sleep(0.02)
         learning = tennis_lab.open_run(folder).updates.set_index("steps").loc[WARMUP + 1 :]
-    step = 1000 * learning["env_seconds"].sum() / (STEPS - WARMUP)
-    update = 1000 * learning["learning_seconds"].sum() / learning["updates"].max()
-    kind = "shared" if shared else "separate"
+    playing, updating = (
+        1000 * learning[f"{part}_seconds"].sum() / (STEPS - WARMUP) for part in ("env", "learning")
+    )
     return (
-        f"{agents:2} {kind:8} {step:6.1f} ms a step {update:7.1f} ms an update {peak / 1e6:6.0f} MB"
+        f"{recipe:11} {agents:2} {'shared' if shared else 'separate':8} for each step: "
+        f"{playing:5.2f} ms in the game, {updating:5.2f} ms learning; {peak / 1e6:.0f} MB"
     )
 
 
 if __name__ == "__main__":
-    for agents in (3, 30):
-        for shared in (False, True):
-            print(measure(agents, shared), flush=True)
+    for case in itertools.product(FLAGS, (3, 30), (False, True)):
+        print(measure(*case), flush=True)

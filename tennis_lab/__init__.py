@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tennis_lab.learners.dqn import DQN
     from tennis_lab.learners.mappo import MAPPO
     from tennis_lab.policies.loading import load
+    from tennis_lab.studies.claims import check_claims
     from tennis_lab.studies.matches import cross_play
     from tennis_lab.studies.report import describe, report
     from tennis_lab.studies.results import open_study
@@ -33,6 +34,7 @@ __all__ = [
     "Learner",
     "Listener",
     "LiveScores",
+    "check_claims",
     "cross_play",
     "describe",
     "evaluate",
@@ -55,6 +57,7 @@ _HOMES = {
     "Learner": "learners.contract",
     "Listener": "training.loop",
     "LiveScores": "display.live",
+    "check_claims": "studies.claims",
     "cross_play": "studies.matches",
     "describe": "studies.report",
     "evaluate": "evaluation.scoring",

@@ -16,7 +16,8 @@ from tennis_lab.errors import ON_COMMAND_LINE, SettingsError, TennisError, sugge
 Options = dict[str, Any]
 INTERRUPTED = 130
 ENV_HELP = (
-    "tennis, banana, reacher, a Gymnasium id, a PettingZoo module, or the path of a Unity build"
+    "tennis, banana, reacher, particles.simple_spread or its like, a Gymnasium id, a PettingZoo "
+    "module, or the path of a Unity build"
 )
 
 

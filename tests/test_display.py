@@ -1,15 +1,18 @@
 import io
+import warnings
 from pathlib import Path
 
 import matplotlib
 import nbformat
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image, ImageSequence
 from support import BRIEF
 
 import tennis_lab
-from tennis_lab.display import rally
+from tennis_lab.display import rally, study_plots
+from tennis_lab.display.fonts import drawable
 from tennis_lab.display.notebook_page import render_notebook
 
 
@@ -57,3 +60,13 @@ def test_a_notebook_page_has_equations_but_no_code_or_script():
     page = render_notebook(Path("a.ipynb"))
     assert page.count("data:image/svg+xml") == 2 and "&lt;i&gt;printed" in page
     assert not any(text in page for text in ("hidden_code", "<script", "<b>", "http"))
+
+
+def test_a_name_that_no_font_has_is_spelt_out_and_not_drawn_as_a_box(caplog):
+    table = pd.DataFrame({"arm": ["é 学习 \U0010fffd"], "difference": 1, "low": 0, "high": 2})
+    with warnings.catch_warnings(action="error"):
+        drawn = study_plots.differences(table, "Разница")
+        assert drawn.png != drawn.narrow()
+    assert "Unicode numbers" in caplog.text
+    with matplotlib.rc_context():
+        assert drawable("é\U0010fffd") == "é[U+10FFFD]"

@@ -10,7 +10,7 @@ import pandas as pd
 from nbformat import v4
 
 from tennis_lab.display.animation import Animation
-from tennis_lab.display.markup import html_of, page_of, plain, table_html
+from tennis_lab.display.markup import html_of, image_html, page_of, plain, table_html
 from tennis_lab.display.style import Picture
 
 
@@ -43,8 +43,16 @@ def _html(block: Block) -> str:
     if isinstance(block, str):
         return html_of(block)
     if isinstance(block, Picture):
-        return f'<p><img src="{block.url}" alt="{html.escape(block.description)}"></p>'
+        png, metadata = block._repr_png_()
+        return image_html(base64.b64encode(png).decode(), **metadata)
     return block._repr_html_() if isinstance(block, Table) else f"<p>{block._repr_html_()}</p>"
+
+
+class Sentences(list[str]):
+    """Plain sentences, which a notebook shows as paragraphs."""
+
+    def _repr_html_(self) -> str:
+        return "".join(f"<p>{html.escape(sentence)}</p>" for sentence in self)
 
 
 @dataclass(frozen=True)
@@ -89,7 +97,7 @@ class Document:
             data, metadata = {"text/html": _html(block)}, {}
             if isinstance(block, Picture):
                 data = {"image/png": base64.b64encode(block.png).decode()}
-                metadata = {"image/png": {"alt": block.description}}
+                metadata = {"image/png": block._repr_png_()[1]}
             elif isinstance(block, Animation):
                 data["image/png"] = base64.b64encode(block.still).decode()
             output = v4.new_output("display_data", data, metadata=metadata)

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pandas as pd
 from IPython.display import display
@@ -40,7 +41,10 @@ class LivePicture:
     @contextmanager
     def drawing(self) -> Iterator[Callable[[Picture], None]]:
         began = time.perf_counter()
-        yield self.handle.update if self.handle else lambda picture: None  # None outside IPython.
+        update = (
+            self.handle.update if self.handle else lambda picture: None
+        )  # None outside IPython.
+        yield lambda picture: update(replace(picture, narrow=None))  # That would double the time.
         now = time.perf_counter()
         self.deadline = now + LONGEST_WAIT * max(now - began, 1)
 

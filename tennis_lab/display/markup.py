@@ -4,6 +4,7 @@ import base64
 import html
 import re
 
+import bs4
 import jinja2
 import mistune
 import pandas as pd
@@ -11,7 +12,9 @@ import ziamath
 from markupsafe import Markup
 
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("tennis_lab.display"), autoescape=True)
-FONT_PIXELS = 18
+FONT_PIXELS, LONGEST_WORD = 18, 24
+# A table with more columns than fit becomes a card for each row: on a phone, and on any screen.
+COLUMNS_ON_A_PHONE, COLUMNS_ON_A_SCREEN = 3, 9
 
 
 def _formula(latex: str, inline: bool) -> str:
@@ -19,12 +22,17 @@ def _formula(latex: str, inline: bool) -> str:
     source = base64.b64encode(drawn.svg().encode()).decode()
     image = (
         f'<img class="formula" src="data:image/svg+xml;base64,{source}" alt="{html.escape(latex)}" '
-        f'style="vertical-align:{drawn.getyofst() - 1:.1f}px">'
+        f'style="background:#fff;vertical-align:{drawn.getyofst() - 1:.1f}px">'
     )
     return image if inline else f'<span class="equation">{image}</span>'
 
 
 class _Renderer(mistune.HTMLRenderer):
+    def heading(self, text: str, level: int, **attributes: object) -> str:
+        """With the id that Jupyter gives it, so that one link works in both."""
+        anchor = re.sub(r"<[^>]*>", "", text).replace(" ", "-")
+        return f'<h{level} id="{anchor}">{text}</h{level}>\n'
+
     def inline_math(self, text: str) -> str:
         return _formula(text, inline=True)
 
@@ -49,5 +57,30 @@ def table_html(frame: pd.DataFrame) -> str:
     return TEMPLATES.get_template("table.html").render(frame=frame)
 
 
+def image_html(png: str, alt: str = "", narrow: str = "") -> str:
+    """From PNGs in base 64. The narrow one is for a phone."""
+    source = f'<source media="(max-width: 600px)" srcset="data:image/png;base64,{narrow}">'
+    image = f'<img src="data:image/png;base64,{png}" alt="{html.escape(alt)}">'
+    return f"<p><picture>{source * bool(narrow)}{image}</picture></p>"
+
+
+def _fit_tables(body: str) -> str:
+    """Label each cell with its column, for the cards that base.html makes of a wide table."""
+    page = bs4.BeautifulSoup(body, "html.parser")
+    for table in page.select("table"):
+        headings = [cell.get_text() for cell in table.select("thead tr:first-child > *")]
+        sizes = {"wide": COLUMNS_ON_A_PHONE, "widest": COLUMNS_ON_A_SCREEN}
+        table.attrs = {"class": " ".join(k for k, most in sizes.items() if len(headings) > most)}
+        for row in table.select("tbody tr"):
+            for heading, cell in zip(
+                reversed(headings), reversed(row.select("td, th")), strict=False
+            ):
+                cell["data-column"] = heading
+        for cell in table.select("td, th"):  # Such words may be broken anywhere.
+            if max(map(len, cell.get_text().split(" "))) > LONGEST_WORD:
+                cell["class"] = "long"
+    return str(page)
+
+
 def page_of(title: str, body: str) -> str:
-    return TEMPLATES.get_template("base.html").render(title=title, body=Markup(body))
+    return TEMPLATES.get_template("base.html").render(title=title, body=Markup(_fit_tables(body)))

@@ -4,13 +4,15 @@ nbconvert's own page fetches MathJax, so its equations vanish offline. Here they
 """
 
 import html
+import os
 import re
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 import nbformat
 
-from tennis_lab.display.markup import html_of, page_of
+from tennis_lab.display.markup import html_of, image_html, page_of
 
 
 def _output(output: Any) -> str:
@@ -20,14 +22,25 @@ def _output(output: Any) -> str:
     if "text/markdown" in data:
         return html_of(data["text/markdown"])
     if "image/png" in data:
-        described = html.escape(output["metadata"].get("image/png", {}).get("alt", ""))
-        return f'<p><img src="data:image/png;base64,{data["image/png"]}" alt="{described}"></p>'
+        metadata = output["metadata"].get("image/png", {})
+        return image_html(data["image/png"], metadata.get("alt", ""), metadata.get("narrow", ""))
     text = data.get("text/plain") or output.get("text") or output.get("evalue", "")
     return f"<pre>{html.escape(text)}</pre>" if text.strip() else ""
 
 
-def render_notebook(path: Path) -> str:
-    """The page. Cells tagged "notebook-only" speak of code, so they are left out."""
+def _with_links_from(folder: Path, notebook: Path, body: str) -> str:
+    """A link to a file beside the notebook, or where it was run, must lead there from the page."""
+
+    def moved(link: re.Match[str]) -> str:
+        found = [x for base in (notebook.parent, Path()) if (x := base / unquote(link[1])).exists()]
+        path = Path(os.path.relpath(found[0], folder)).as_posix() if found else unquote(link[1])
+        return f'<a href="{quote(path)}'
+
+    return re.sub(r'<a href="([^"#:]+)(?=["#])', moved, body)
+
+
+def render_notebook(path: Path, folder: Path | None = None) -> str:
+    """The page, to be saved in `folder`. It leaves out the cells tagged "notebook-only"."""
     cells = nbformat.read(path, as_version=4).cells
     parts = []
     for cell in cells:
@@ -37,4 +50,5 @@ def render_notebook(path: Path) -> str:
             parts.append(html_of(cell.source))
         parts += [_output(output) for output in cell.get("outputs", [])]
     title = re.match(r"# (.+)", cells[0].source) if cells else None
-    return page_of(title[1] if title else path.stem, "\n".join(parts))
+    body = _with_links_from(folder or path.parent, path, "\n".join(parts))
+    return page_of(title[1] if title else path.stem, body)

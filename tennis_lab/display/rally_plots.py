@@ -4,13 +4,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from tennis_lab.display.rally import CourtShape
-from tennis_lab.display.style import GREY, colour, picture
+from tennis_lab.display.style import GREY, colour, is_narrow, new_figure, picture
 
 
 @picture
 def flights(named: dict[str, pd.DataFrame], court: CourtShape) -> Figure:
     """The ball's path in each rally, and where the rackets meet it."""
-    figure = Figure((8, 0.6 + 2.5 * len(named)))
+    figure = new_figure(0.6 + (1.5 if is_narrow() else 2.5) * len(named))
     panels = figure.subplots(len(named), sharex=True, squeeze=False)[:, 0]
     for axes, (name, flight) in zip(panels, named.items(), strict=True):
         axes.plot(flight["ball_x"], flight["ball_y"], color=GREY, lw=0.6, alpha=0.6)
@@ -29,14 +29,14 @@ def flights(named: dict[str, pd.DataFrame], court: CourtShape) -> Figure:
 @picture
 def critic_values(flight: pd.DataFrame) -> Figure:
     """What A's critic expects along one rally, beside what A went on to earn."""
-    figure = Figure((8, 4.4))
+    figure = new_figure(4.4)
     above, below = figure.subplots(2, sharex=True, height_ratios=(2, 1))
     above.plot(flight["value"], color=colour(0), lw=2, label="the critic's value")
     above.plot(flight["earned"], color=GREY, ls="--", label="what followed, discounted")
     above.set(title="A's reward to come")
     below.plot(flight["ball_x"], color=GREY)
-    paid = flight[flight["reward"] > 0]
-    below.plot(paid["ball_x"], "o", color=colour(2), label="A is paid")
-    below.set(title="The ball along the court: below zero is A's side", xlabel="Step")
-    figure.legend(loc="outside lower center", ncols=3)
+    rewarded = flight[flight["reward"] > 0]
+    below.plot(rewarded["ball_x"], "o", color=colour(2), label="A is rewarded")
+    below.set(title="The ball: below zero is A's side", xlabel="Step")
+    figure.legend(loc="outside lower center", ncols=1 if is_narrow() else 3)
     return figure

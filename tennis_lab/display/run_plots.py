@@ -6,7 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
-from tennis_lab.display.style import GREY, colour, picture, thousands
+from tennis_lab.display.fonts import drawable
+from tennis_lab.display.style import GREY, colour, is_narrow, new_figure, picture, thousands
 
 BOOKKEEPING = ("steps", "updates", "seconds", "env_seconds", "learning_seconds", "other_seconds")
 MAX_PANELS = 11
@@ -56,7 +57,7 @@ def _lines(updates: pd.DataFrame, labels: dict[str, str]) -> dict[str, str]:
 
 
 def _panel(axes: Axes, updates: pd.DataFrame, title: str, labels: dict[str, str]) -> None:
-    axes.set(title=title, xlabel="Steps")
+    axes.set(title=drawable(title), xlabel="Steps")
     if not (lines := _lines(updates, labels)):
         axes.set(xticks=[], yticks=[])
         return
@@ -64,7 +65,7 @@ def _panel(axes: Axes, updates: pd.DataFrame, title: str, labels: dict[str, str]
     values = updates[list(lines)].astype(float)
     for column, label in lines.items():
         known = values[column].notna()
-        axes.plot(updates["steps"][known], values[column][known], label=label)
+        axes.plot(updates["steps"][known], values[column][known], label=drawable(label))
     if len(labels) == 1 and values.max().max() > 100 * values.min().min() > 0:
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
@@ -78,14 +79,20 @@ def _one_each(updates: pd.DataFrame) -> dict[str, dict[str, str]]:
     return {name.replace("_", " ").capitalize(): {name: name} for name in metrics}
 
 
+def _grid(count: int, columns: int = 2) -> tuple[Figure, list[Axes]]:
+    columns = 1 if is_narrow() else columns
+    rows = max(-(-count // columns), 1)
+    figure = new_figure(rows * (2.2 if is_narrow() else 2.7))
+    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+
+
 @picture
 def learning(updates: pd.DataFrame, panels: dict[str, dict[str, str]] | None) -> Figure:
     """The learner's losses and exploration over one run."""
     panels = _one_each(updates) if panels is None else panels
-    rows = max((len(panels) + 1) // 2, 1)
-    figure = Figure((8, 2.7 * rows))
-    for place, (title, labels) in enumerate(panels.items(), 1):
-        _panel(figure.add_subplot(rows, 2, place), updates, title, labels)
+    figure, grid = _grid(len(panels))
+    for axes, (title, labels) in zip(grid, panels.items(), strict=True):
+        _panel(axes, updates, title, labels)
     return figure
 
 
@@ -94,7 +101,7 @@ def scores(
     episodes: pd.DataFrame, solved_at: float | None, solve: int | None, started: int | None = None
 ) -> Figure:
     """The score of each episode, with the mean of the last 100 and the solve."""
-    figure = Figure((8, 3.4))
+    figure = new_figure(3.4)
     _scores(figure.subplots(), episodes, solved_at, solve, started)
     return figure
 
@@ -110,22 +117,20 @@ def overview(
 ) -> Figure:
     """Scores, exploration and losses over one run."""
     panels = _one_each(updates) if panels is None else panels
-    rows = len(panels) // 2 + 1
-    figure = Figure((8, 2.7 * rows))
-    _scores(figure.add_subplot(rows, 2, 1), episodes, solved_at, solve, started)
-    for place, (title, labels) in enumerate(panels.items(), 2):
-        _panel(figure.add_subplot(rows, 2, place), updates, title, labels)
+    figure, (first, *others) = _grid(len(panels) + 1)
+    _scores(first, episodes, solved_at, solve, started)
+    for axes, (title, labels) in zip(others, panels.items(), strict=True):
+        _panel(axes, updates, title, labels)
     return figure
 
 
 @picture
 def agents(episodes: pd.DataFrame, updates: pd.DataFrame) -> Figure:
     """Each agent's score, actor loss and critic loss."""
-    figure = Figure((8, 3))
-    first, second, third = figure.subplots(1, 3)
+    figure, (first, second, third) = _grid(3, columns=3)
     for name, column in _agents(episodes, "score_").items():
         mean = episodes[column].rolling(100, min_periods=1).mean()
-        first.plot(episodes["total_steps"], mean, label=name)
+        first.plot(episodes["total_steps"], mean, label=drawable(name))
     first.set(title="Score, mean of 100", xlabel="Steps")
     first.xaxis.set_major_formatter(thousands())
     first.legend()

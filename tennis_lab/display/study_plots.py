@@ -6,32 +6,45 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from tennis_lab.display.style import GREY, colour, picture, thousands
+from tennis_lab.display.fonts import drawable
+from tennis_lab.display.style import GREY, colour, is_narrow, new_figure, picture, thousands
 
 LINE_STYLES = ("-", "--", ":", "-.")
 MAX_LEGEND, MAX_WRITTEN = 28, 12
 
 
-def _label(arm: object) -> str:
-    return textwrap.shorten(str(arm), 90, placeholder="...") or str(arm)[:90]
+def _label(arm: object, width: int = 90) -> str:
+    short = textwrap.shorten(str(arm), 90, placeholder="...") or str(arm)[:90]
+    return textwrap.fill(drawable(short), width)
+
+
+def _row_labels(arms: pd.Series) -> list[str]:
+    return [_label(arm, 16 if is_narrow() else 30) for arm in arms]
+
+
+def _caption(figure: Figure, title: str, note: str = "") -> None:
+    """Above and below the whole figure, since long row labels leave the axes little room."""
+    width = 44 if is_narrow() else 90
+    figure.suptitle(textwrap.fill(drawable(title), width), x=0.01, ha="left")
+    if note:
+        figure.supxlabel(textwrap.fill(note, width + 4))
 
 
 @picture
 def learning_curves(bands: pd.DataFrame, against: str, solved_at: float | None) -> Figure:
     """The median over seeds as training goes on, with its 95% band where there is one."""
     count = bands["arm"].nunique()
-    figure = Figure((8, 3.6 + 0.2 * min(count, MAX_LEGEND)))
+    figure = new_figure(3.4 + 0.2 * min(count, MAX_LEGEND))
     axes, lines, names = figure.subplots(), [], []
     for index, (arm, band) in enumerate(bands.groupby("arm", sort=False)):
         style = LINE_STYLES[index // 7 % len(LINE_STYLES)]
         lines += axes.plot(band[against], band["median"], style, color=colour(index), lw=2)
         axes.fill_between(band[against], band["low"], band["high"], fc=colour(index), alpha=0.18)
-        names.append(_label(arm))
+        names.append(_label(arm, 44 if is_narrow() else 90))
     if solved_at is not None:
         axes.axhline(solved_at, color=GREY, ls="--", lw=1)
-    axes.set(
-        title="Mean of the last 100 episodes: the median over seeds", xlabel=against.capitalize()
-    )
+    axes.set_xlabel(against.capitalize())
+    _caption(figure, "Mean of the last 100 episodes: the median over seeds")
     if against != "seconds":
         axes.xaxis.set_major_formatter(thousands())
     if 0 < count <= MAX_LEGEND:
@@ -43,7 +56,7 @@ def learning_curves(bands: pd.DataFrame, against: str, solved_at: float | None) 
 def cost_to_solve(runs: pd.DataFrame, summary: pd.DataFrame, measure: str) -> Figure:
     """What each seed needed to solve, with the median and its 95% interval."""
     column = f"{measure}_to_solve"
-    figure = Figure((8, min(1.5 + 0.5 * len(summary), 60)))
+    figure = new_figure(min(1.5 + 0.5 * len(summary), 60))
     axes = figure.subplots()
     spent = runs[column].fillna(runs[measure]).fillna(0)
     edge = 1.08 * spent.max() if len(runs) and spent.max() > 0 else 1
@@ -57,14 +70,10 @@ def cost_to_solve(runs: pd.DataFrame, summary: pd.DataFrame, measure: str) -> Fi
         interval = np.minimum([row[f"{column}_median_low"], row[f"{column}_median_high"]], edge)
         axes.plot(interval, [index - 0.28] * 2, color="black", lw=1.5)
         axes.plot(row[f"{column}_median"], index - 0.28, "D", color="black", ms=5)
-    labels = [textwrap.fill(_label(arm), 30) for arm in summary["arm"]]
-    axes.set_yticks(range(len(summary)), labels)
-    axes.set(
-        xlim=(0, edge),
-        ylim=(max(len(summary), 1) - 0.5, -0.6),
-        title=f"{measure.capitalize()} to solve",
-    )
-    axes.set_xlabel("● a seed    \N{MULTIPLICATION SIGN} did not solve    ◆ median, 95% interval")
+    axes.set_yticks(range(len(summary)), _row_labels(summary["arm"]))
+    axes.set(xlim=(0, edge), ylim=(max(len(summary), 1) - 0.5, -0.6))
+    key = "● a seed    \N{MULTIPLICATION SIGN} did not solve    ◆ median, 95% confidence"
+    _caption(figure, f"{measure.capitalize()} to solve", key)
     axes.grid(axis="y", visible=False)
     if measure != "seconds":
         axes.xaxis.set_major_formatter(thousands())
@@ -74,16 +83,19 @@ def cost_to_solve(runs: pd.DataFrame, summary: pd.DataFrame, measure: str) -> Fi
 @picture
 def differences(table: pd.DataFrame, label: str) -> Figure:
     """Each arm's difference from a reference arm, with its 95% interval."""
-    figure = Figure((8, min(1.3 + 0.32 * len(table), 60)))
+    figure = new_figure(
+        min(1.7 + 0.42 * len(table) if is_narrow() else 1.3 + 0.32 * len(table), 60)
+    )
     axes = figure.subplots()
     axes.axvline(0, color="black", lw=1)
     for index, row in enumerate(table.to_dict("records")):
         shade = colour(0) if row["low"] > 0 or row["high"] < 0 else "#aaaaaa"
         axes.plot([row["low"], row["high"]], [index] * 2, color=shade, lw=2)
         axes.plot(row["difference"], index, "o", color=shade)
-    axes.set_yticks(range(len(table)), [textwrap.fill(_label(arm), 30) for arm in table["arm"]])
-    axes.set(ylim=(max(len(table), 1) - 0.5, -0.5), title=label[:1].upper() + label[1:])
-    axes.set_xlabel("Mean over seeds, with its 95% interval. Grey intervals include zero.")
+    axes.set_yticks(range(len(table)), _row_labels(table["arm"]))
+    axes.set_ylim(max(len(table), 1) - 0.5, -0.5)
+    key = "Mean over seeds, with its 95% confidence interval. Grey ones include zero."
+    _caption(figure, label[:1].upper() + label[1:], key)
     axes.grid(axis="y", visible=False)
     if table["difference"].abs().max() >= 1000:
         axes.xaxis.set_major_formatter(thousands())
@@ -96,20 +108,25 @@ def match_table(matches: pd.DataFrame, measure: str) -> Figure:
     rows, columns = ([side, f"{side}_seed"] for side in ("first", "second"))
     table = matches.pivot_table(measure, rows, columns, sort=False)
     several = matches["first"].nunique() > 1
-    labels = [f"{_label(arm)} {seed}" if several else str(seed) for arm, seed in table.index]
-    figure = Figure((7.5, 6.4))
+    places: list[float] = list(range(len(table)))
+    labels = [f"{_label(arm, 16)} {seed}" if several else str(seed) for arm, seed in table.index]
+    if several and len(table) > MAX_WRITTEN:  # One label for all of a variant's seeds.
+        middles = pd.Series(places).groupby(table.index.get_level_values(0), sort=False).mean()
+        places, labels = list(middles), [_label(arm, 16) for arm in middles.index]
+    figure, written = new_figure(5 if is_narrow() else 6.4), 6 if is_narrow() else MAX_WRITTEN
     axes = figure.subplots()
     values = table.to_numpy(float)
     low, high = min(values.min(), 0), values.max()
     image = axes.imshow(values, cmap="Blues", vmin=low, aspect="auto")
-    figure.colorbar(image, label=measure.replace("_", " ").capitalize())
-    for (row, column), value in np.ndenumerate(values if len(table) <= MAX_WRITTEN else values[:0]):
+    side = "bottom" if is_narrow() else "right"
+    figure.colorbar(image, label=drawable(measure.replace("_", " ").capitalize()), location=side)
+    for (row, column), value in np.ndenumerate(values if len(table) <= written else values[:0]):
         ink = "white" if value > 0.4 * low + 0.6 * high else "black"
         weight = "bold" if row == column else "normal"
         axes.text(column, row, f"{value:.2f}", c=ink, ha="center", va="center", weight=weight)
-    axes.set_xticks(range(len(table)), labels, rotation=90 * several)
-    axes.set_yticks(range(len(table)), labels)
-    axes.set(title="Cross-play: the diagonal learnt together")
+    axes.set_xticks(places, labels, rotation=90 * (several or is_narrow()))
+    axes.set_yticks(places, labels)
+    _caption(figure, "Cross-play: the diagonal learnt together")
     axes.set(xlabel="The others, by seed", ylabel="The first agent or team, by seed")
     axes.grid(visible=False)
     return figure

@@ -5,19 +5,21 @@ import io
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, ParamSpec
 
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+from matplotlib.text import Text
 from matplotlib.ticker import EngFormatter, FuncFormatter
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. A is blue and B is orange.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#444444")
 GREY = "#666666"
-DPI = 110
+# Inches, and dots in each. On a phone a figure is laid out again, so its text keeps its size.
+WIDE, NARROW = (8, 110), (4, 130)
 STYLE: dict[Any, Any] = {
     "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
@@ -26,6 +28,9 @@ STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
     "axes.titlelocation": "left",
     "axes.titlesize": 11,
+    "figure.titlesize": 11,
+    "figure.labelsize": 10,
+    "font.family": ["DejaVu Sans"],
     "grid.color": "#ececec",
     "legend.frameon": False,
     "legend.fontsize": 9,
@@ -38,10 +43,11 @@ Arguments = ParamSpec("Arguments")
 
 @dataclass(frozen=True)
 class Picture:
-    """A PNG that shows itself in a notebook."""
+    """A PNG that shows itself in a notebook. `narrow` draws it again for a phone."""
 
     png: bytes = field(repr=False)
     description: str
+    narrow: Callable[[], bytes] | None = field(default=None, repr=False, compare=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         Path(path).write_bytes(self.png)
@@ -51,7 +57,29 @@ class Picture:
         return "data:image/png;base64," + base64.b64encode(self.png).decode()
 
     def _repr_png_(self) -> tuple[bytes, dict[str, str]]:
-        return self.png, {"alt": self.description}
+        narrow = {"narrow": base64.b64encode(self.narrow()).decode()} if self.narrow else {}
+        return self.png, {"alt": self.description} | narrow
+
+
+def is_narrow() -> bool:
+    """Whether the figure being drawn is for a phone."""
+    return matplotlib.rcParams["figure.figsize"][0] == NARROW[0]
+
+
+def new_figure(height: float) -> Figure:
+    return Figure((matplotlib.rcParams["figure.figsize"][0], height))
+
+
+def _png(draw: Callable[[], Figure], width: float, dpi: int) -> bytes:
+    buffer = io.BytesIO()
+    with matplotlib.rc_context(STYLE | {"figure.figsize": (width, 3)}):
+        figure = draw()
+        for text in figure.findobj(Text):
+            text.set_fontfamily(
+                matplotlib.rcParams["font.family"]
+            )  # `drawable` may have added one.
+        figure.savefig(buffer, format="png", dpi=dpi)
+    return buffer.getvalue()
 
 
 def picture(draw: Callable[Arguments, Figure]) -> Callable[Arguments, Picture]:
@@ -59,10 +87,8 @@ def picture(draw: Callable[Arguments, Figure]) -> Callable[Arguments, Picture]:
 
     @wraps(draw)
     def drawn(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Picture:
-        buffer = io.BytesIO()
-        with matplotlib.rc_context(STYLE):
-            draw(*args, **kwargs).savefig(buffer, format="png", dpi=DPI)
-        return Picture(buffer.getvalue(), (draw.__doc__ or "").partition("\n")[0])
+        png = partial(_png, partial(draw, *args, **kwargs))
+        return Picture(png(*WIDE), (draw.__doc__ or "").partition("\n")[0], partial(png, *NARROW))
 
     return drawn
 

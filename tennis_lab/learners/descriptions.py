@@ -23,9 +23,10 @@ def _replay(own: MaddpgSettings | DqnSettings) -> Sentences:
     rate = own.updates_per_step
     pace = f"every {1 / rate:g} steps" if rate < 1 else f"{rate:g} times a step"
     pace = "at every step" if rate == 1 else pace
+    warmup = "untrained" if getattr(own, "warmup_actions", "") == "policy" else "at random"
     return [
         (True, f"A replay buffer keeps the latest {own.buffer_size:,} transitions."),
-        (own.warmup_steps, f"The first {own.warmup_steps:,} steps are played at random."),
+        (own.warmup_steps, f"The first {own.warmup_steps:,} steps are played {warmup}."),
         (True, f"A batch of {own.batch_size:,} is drawn {pace}."),
         (
             own.prioritised,
@@ -99,6 +100,7 @@ def _maddpg_exploration(own: MaddpgSettings, agents: Sequence[AgentSpec]) -> Sen
             "A discrete action is drawn from the softmax of the actor's outputs, and its gradient "
             "passes through a Gumbel-softmax (Jang et al. 2017).",
         ),
+        ("discrete" in kinds and own.soft_actions, "The soft sample itself is played."),
     ]
 
 
@@ -109,18 +111,22 @@ def of_maddpg(own: MaddpgSettings, agents: Sequence[AgentSpec]) -> list[str]:
     )
     scheduled = own.actor_lr_end is not None or own.critic_lr_end is not None
     update: Sentences = [
-        (True, rf"Here $\gamma$ is the discount, {own.discount:g}."),
+        (True, rf"Here $\gamma$ is the setting `discount`, {own.discount:g}."),
+        (own.n_steps > 1, f"The sum has {own.n_steps} real rewards, as `n_steps` says."),
         (True, "$d$ is 1 if the episode terminated, and stays 0 at a time limit."),
         (True, "$Q'$ is a target network, and $a'$ comes from the target actors."),
         (own.twin_critics, "There are two critics, and the lower estimate counts."),
         (own.target_noise, f"Noise of sigma {own.target_noise:g} smooths $a'$."),
-        (True, f"A critic minimises {loss}, by Adam at a rate of {own.critic_lr:g}."),
+        (True, f"A critic minimises {loss}, by Adam at a rate of {own.critic_lr:g} (`critic_lr`)."),
         (True, r"An actor maximises its critic's value with its own action replaced by $\mu(o)$,"),
-        (True, f"by Adam at a rate of {own.actor_lr:g}."),
+        (True, f"by Adam at a rate of {own.actor_lr:g} (`actor_lr`)."),
         (scheduled, f"From step {own.lr_decay_start:,} the rates fall ({own.lr_schedule})."),
         (own.action_penalty, "A small penalty on its output keeps it off the flat ends of tanh."),
         (own.actor_delay > 1, f"It is updated once for every {own.actor_delay} critic updates."),
-        (True, rf"Each target network then moves the share $\tau$, which is {own.soft_update:g},"),
+        (
+            True,
+            rf"Each target network then moves $\tau$ (`soft_update`, {own.soft_update:g})",
+        ),
         (True, "of the way to the network that it follows."),
     ]
     replay: Sentences = [
@@ -130,6 +136,10 @@ def of_maddpg(own: MaddpgSettings, agents: Sequence[AgentSpec]) -> list[str]:
         (
             own.slow_down_after is not None,
             f"After {own.slow_down_after or 0:,} steps, {own.slow_down_to:.0%} as many are drawn.",
+        ),
+        (
+            own.max_tensor_norm,
+            f"Each tensor's gradient is clipped to {own.max_tensor_norm or 0:g}.",
         ),
         (own.rewarded_only, "Only episodes with a positive reward are kept."),
     ]
@@ -242,6 +252,10 @@ def of_mappo(own: PpoSettings, agents: Sequence[AgentSpec]) -> list[str]:
         (
             own.entropy_bonus and any(x.choices for x in agents),
             "A bonus for entropy keeps the policy exploring.",
+        ),
+        (
+            own.action_penalty and not all(x.choices for x in agents),
+            "A small penalty on the actor's output keeps it off the flat ends of tanh.",
         ),
         (own.normalise_values, "Returns are normalised by their running statistics."),
         (own.normalise_observations, "Observations are normalised by their running statistics."),

@@ -44,6 +44,7 @@ class PpoSettings:
     clip: float = setting(0.2, "How far an update may change the probability of an action.")
     entropy_bonus: float = setting(0.01, "Reward for keeping a discrete policy random.")
     initial_sigma: float = setting(0.5, "Of continuous actions. It is then learnt.")
+    action_penalty: float = setting(0.0, "Cost of the squared output before tanh.")
 
     rollout_steps: int = setting(2048, "Steps played, in all environments, between two updates.")
     epochs: int = setting(4, "Passes over each rollout.")
@@ -58,7 +59,7 @@ class PpoSettings:
         require(self, "between 0 and 1", "discount gae_lambda reward_sharing")
         require(self, "at least 1", "rollout_steps epochs minibatches lr_decay_steps")
         require(self, "finite and above 0", "clip initial_sigma lr max_gradient_norm")
-        require(self, "finite and at least 0", "entropy_bonus lr_end")
+        require(self, "finite and at least 0", "entropy_bonus action_penalty lr_end")
 
 
 def advantages_of(
@@ -122,12 +123,17 @@ class Group(nn.Module):
     def log_probabilities(
         self, inputs: Tensor, legal: Tensor, actions: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Each action's log probability, and a discrete policy's mean entropy."""
-        outputs = self.actor(inputs)
+        """Each action's log probability, and a bonus: the entropy, or minus the squared output.
+
+        Where rewards are rare, the updates are mostly noise, and can carry a continuous action to
+        the flat end of tanh, from which no gradient brings it back.
+        """
         if not self.agent.choices:
-            errors = (actions - outputs) / self.log_sigmas.exp()
+            outputs = self.actor[:-1](inputs)
+            errors = (actions - outputs.tanh()) / self.log_sigmas.exp()
             logs = -(errors**2) / 2 - self.log_sigmas - math.log(2 * math.pi) / 2
-            return logs.sum(-1), torch.zeros(())
+            return logs.sum(-1), -(outputs**2).mean()
+        outputs = self.actor(inputs)
         parts = outputs.masked_fill(~legal, ILLEGAL).split(list(self.agent.choices), -1)
         logs = torch.cat([part.log_softmax(-1) for part in parts], -1)
         return (logs * actions).sum(-1), -(logs.exp() * logs).sum(-1).mean()
@@ -348,35 +354,30 @@ class MAPPO:
         samples["returns"] = (samples["returns"] - mean) / spread
         samples["advantages"] = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
         for _ in range(settings.epochs):
-            for rows in torch.from_numpy(self.rng.permutation(len(advantages))).tensor_split(
-                settings.minibatches
-            ):
+            order = torch.from_numpy(self.rng.permutation(len(advantages)))
+            for rows in order.tensor_split(settings.minibatches):
                 batch = {name: column.index_select(0, rows) for name, column in samples.items()}
-                logs, entropy = group.log_probabilities(
-                    batch["inputs"], batch["legal"], batch["actions"]
-                )
-                log_ratios = logs - batch["old_logs"]
-                actor_loss = clipped_loss(log_ratios, batch["advantages"], settings.clip)
-                critic_loss = nn.functional.huber_loss(
-                    group.critic(batch["critic_inputs"])[:, 0], batch["returns"], delta=10.0
-                )
-                loss = actor_loss - settings.entropy_bonus * entropy + critic_loss
-                descend(optimiser, loss, settings)  # type: ignore[arg-type]
-                ratios = log_ratios.detach().exp()
-                spread_name, randomness = (
-                    ("entropy", entropy)
-                    if group.agent.choices
-                    else ("sigma", group.log_sigmas.exp().mean())
-                )
-                measured = {
-                    "actor_loss": actor_loss,
-                    "critic_loss": critic_loss,
-                    spread_name: randomness,
-                }
-                measured |= {"clipped": ((ratios - 1).abs() > settings.clip).float().mean()}
-                measured["kl"] = (ratios - 1 - log_ratios).mean()
-                metrics.append({name: value.item() for name, value in measured.items()})
+                metrics.append(self.descend_on(batch, group, optimiser))
         return metrics
+
+    def descend_on(
+        self, batch: dict[str, Tensor], group: Group, optimiser: torch.optim.Adam
+    ) -> dict[str, Any]:
+        """One step of Adam on the actor's loss and the critic's."""
+        settings, discrete = self.settings, bool(group.agent.choices)
+        logs, bonus = group.log_probabilities(batch["inputs"], batch["legal"], batch["actions"])
+        log_ratios, values = logs - batch["old_logs"], group.critic(batch["critic_inputs"])[:, 0]
+        actor_loss = clipped_loss(log_ratios, batch["advantages"], settings.clip)
+        critic_loss = nn.functional.huber_loss(values, batch["returns"], delta=10.0)
+        weight = settings.entropy_bonus if discrete else settings.action_penalty
+        descend(optimiser, actor_loss - weight * bonus + critic_loss, settings)  # type: ignore[arg-type]
+
+        ratios = log_ratios.detach().exp()
+        metrics = {"actor_loss": actor_loss, "critic_loss": critic_loss}
+        metrics |= {"entropy": bonus} if discrete else {"sigma": group.log_sigmas.exp().mean()}
+        metrics["clipped"] = ((ratios - 1).abs() > settings.clip).float().mean()
+        metrics["kl"] = (ratios - 1 - log_ratios).mean()
+        return {name: value.item() for name, value in metrics.items()}
 
     # Saving
 

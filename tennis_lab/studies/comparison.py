@@ -15,7 +15,8 @@ from tennis_lab.studies.statistics import Estimate
 
 Verdict = Literal["held", "did not hold", "cannot tell"]
 COSTS = ("steps_to_solve", "episodes_to_solve", "seconds_to_solve")
-SCORES = ("mean_100", "best_mean_100", "fall")
+SCORES = ("mean_100", "best_mean_100", "fall", "share_kept")
+CROSS_PLAY = ("cross_play_first", "cross_play_others")
 
 
 def measured(
@@ -33,12 +34,24 @@ def measured(
     own = runs[(runs["arm"] == arm) & (runs["status"] != "not run")]
     if measure == "fall":
         return own["best_mean_100"] - own["mean_100"]
+    if measure == "share_kept":
+        return own["mean_100"] / own["best_mean_100"]
     if measure not in COSTS:
         return own[measure].astype(float)
     unit = measure.removesuffix("_to_solve")
     # A run that did not solve is never cheaper than any other run, or than its own budget.
     charged = whole_budget(own, unit, settings or {}).clip(runs[measure].fillna(runs[unit]).max())
     return own[measure].fillna(charged).astype(float)
+
+
+def with_strangers(matches: pd.DataFrame, arm: str, measure: str) -> pd.Series:
+    """Each seed's mean return on one side, over its matches with every run of another seed."""
+    first, *_, last = matches.filter(regex="^score_").columns
+    side, column = ("first", first) if measure == CROSS_PLAY[0] else ("second", last)
+    own = matches[(matches[side] == arm) & (matches["first_seed"] != matches["second_seed"])]
+    if own.empty:
+        raise SettingsError(f"{arm!r} has had no cross-play with another seed.")
+    return own.groupby(f"{side}_seed")[column].mean()
 
 
 def whole_budget(runs: pd.DataFrame, unit: str, settings: dict[str, Any]) -> pd.Series:

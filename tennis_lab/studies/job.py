@@ -43,6 +43,7 @@ class Job:
     recipe: Recipe
     seed: int
     code: RunCode  # As the study's own process has it.
+    events: Path | None = None  # TensorBoard names a run after the folder of its events.
 
 
 class StopIfOrphaned(Listener):
@@ -110,7 +111,9 @@ def _train_and_score(job: Job, folder: Path) -> None:
     if resume and has_lost_its_checkpoint(folder):  # Its seed will repeat what it had done.
         folder.rename(folder.with_name(f"{folder.name}-replaced-{time.time_ns()}"))
         resume = False
-    run = run_plan(job.env, job.recipe, job.seed, folder, resume, [StopIfOrphaned()])
+    run = run_plan(
+        job.env, job.recipe, job.seed, folder, resume, [StopIfOrphaned()], events=job.events
+    )
     if run.summary["status"] == "interrupted":
         return
     episodes, limit = job.recipe.run.scoring_episodes, job.recipe.run.episode_steps

@@ -44,7 +44,7 @@ def describe(
     return joint_report(opened)
 
 
-def _page_of_notebook(path: Path) -> bytes:
+def _page_of_notebook(path: Path, folder: Path) -> bytes:
     try:
         cells = nbformat.read(path, as_version=4).cells
     except (nbformat.reader.NotJSONError, nbformat.ValidationError, AttributeError) as error:
@@ -52,7 +52,7 @@ def _page_of_notebook(path: Path) -> bytes:
     code = [cell for cell in cells if cell.cell_type == "code" and cell.source.strip()]
     if code and not any(cell.outputs for cell in code):
         raise SettingsError(f"{path} has no outputs. Run all its cells, and save it.")
-    return render_notebook(path).encode()
+    return render_notebook(path, folder).encode()
 
 
 def _files(
@@ -89,7 +89,7 @@ def report(
     if len(sources) == 1 and Path(sources[0]).suffix == ".ipynb":
         if not is_page:
             raise SettingsError(f"A notebook becomes a web page, so {out} must end in .html.")
-        files = {target: _page_of_notebook(Path(sources[0]))}
+        files = {target: _page_of_notebook(Path(sources[0]), target.parent)}
     elif not is_page and target.suffix.lower() not in (".md", ".ipynb"):
         raise SettingsError(f"{out} must end in .html, .md or .ipynb.")
     elif not is_page and target.exists():

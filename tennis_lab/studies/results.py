@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tennis_lab.display import study_plots
+from tennis_lab.display.document import Sentences, Table
 from tennis_lab.display.style import Picture
 from tennis_lab.errors import RunFolderError, SettingsError, suggestion
 from tennis_lab.files import has_stamp, read_json, replacing
@@ -73,11 +74,6 @@ def write_tables(folder: Path, plan: dict[str, Any], results: dict[tuple[str, in
     further = dict.fromkeys(name for row in rows for name in row if name.startswith(own))
     write_csv(pd.DataFrame(rows, columns=[*RUN_COLUMNS, *further]), folder / "results.csv")
     write_csv(pd.DataFrame(points, columns=CURVE_COLUMNS), folder / "curves.csv")
-
-
-def _unbroken(text: str) -> str:
-    """A narrow page may wrap a cell before its interval, and nowhere else."""
-    return text.replace(" ", "\N{NO-BREAK SPACE}").replace("\N{NO-BREAK SPACE}(", " (")
 
 
 def _with_interval(estimate: list[float], digits: int) -> str:
@@ -184,6 +180,8 @@ class Study:
 
     def measured(self, arm: str, measure: str) -> pd.Series:
         """One figure for each seed of an arm."""
+        if measure in comparison.CROSS_PLAY:
+            return comparison.with_strangers(self.matches, arm, measure)
         settings = {each["name"]: each["settings"] for each in self.plan["arms"]}
         return comparison.measured(self.runs, arm, measure, settings.get(arm))
 
@@ -205,10 +203,12 @@ class Study:
         """For each other arm, a sentence: better than the first, worse, or cannot tell."""
         names = [arm["name"] for arm in self.plan["arms"]]
         reference, measure = reference or names[0], measure or verdicts.main_measure(self)
-        return [verdicts.sentence(self, x, reference, measure) for x in names if x != reference]
+        return Sentences(
+            verdicts.sentence(self, x, reference, measure) for x in names if x != reference
+        )
 
     def plot_differences(self, reference: str, measure: str = "steps_to_solve") -> Picture:
-        name = verdicts.MEASURE_NAMES.get(measure, measure.replace("_", " "))
+        name = verdicts.name_of(self, measure)
         label = f'{name}: difference from "{reference}"'
         return study_plots.differences(self.differences(reference, measure), label)
 
@@ -263,15 +263,32 @@ class Study:
             table | (returns or {"Evaluation": column(f"evaluation_{statistic}", 2)})
         )
 
+    def means(self, measures: dict[str, str]) -> Table:
+        """Each arm's mean of some measures, under the titles given, with confidence intervals."""
+        names = [arm["name"] for arm in self.plan["arms"]]
+        columns = {
+            title: [_with_interval(list(self.mean(name, measure)), 2) for name in names]
+            for title, measure in measures.items()
+        }
+        return Table(pd.DataFrame({"Variant": names} | columns))
+
     @property
     def team_columns(self) -> list[str]:
         """In a competitive game, those of `runs` that hold each team's return."""
         return [str(name) for name in self.runs if str(name).startswith(TEAM)]
 
     def page_table(self, statistic: str = "median") -> pd.DataFrame:
-        table = self.table(statistic).set_index("Arm")
-        names = {"Arm": "Variant", "Evaluation": "Score of best weights"}
-        return table.map(_unbroken).reset_index().rename(columns=names)
+        names = {"Arm": "Variant", "Evaluation": f"Score of {self.scored_weights} weights"}
+        return self.table(statistic).rename(columns=names)
+
+    @property
+    def scored_weights(self) -> str:
+        """Which the column `evaluation` is of: the "best", the "last", or each as its arm keeps."""
+        kinds = {
+            "last" if keep == "latest" or (keep == "auto" and self.team_columns) else "best"
+            for keep in (arm["settings"].get("keep", "auto") for arm in self.plan["arms"])
+        }
+        return kinds.pop() if len(kinds) == 1 else "kept"
 
     @property
     def has_goal(self) -> bool:
@@ -295,7 +312,8 @@ class Study:
 
     def _caption(self) -> str:
         return (
-            f"Medians over seeds, with 95% intervals from five seeds up. Backend: {self.backend}."
+            "Medians over seeds, with 95% confidence intervals from five seeds up. "
+            f"Backend: {self.backend}."
         )
 
     def __repr__(self) -> str:

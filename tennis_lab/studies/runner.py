@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
@@ -104,10 +105,13 @@ def study(
         "arms_without_code": unrecorded,
     }
     # Seed by seed, so that a study stopped half way has compared all its arms.
+    events, labels = folder.absolute() / "tensorboard", _folder_names(planned)
     jobs = {
-        (inherited.get(each.key, each.key), seed): Job(env, each.recipe, seed, each.code)
+        (inherited.get(each.key, each.key), seed): Job(
+            env, each.recipe, seed, each.code, events / label / f"seed {seed}"
+        )
         for seed in seed_list
-        for each in planned
+        for each, label in zip(planned, labels, strict=True)
     }
     with sole_writer(folder):
         unpack_tables(folder)
@@ -123,6 +127,13 @@ def study(
         if pool:
             _run_all(pool, pending, folder, plan, results, progress)
     return Study(folder)
+
+
+def _folder_names(variants: Sequence[Variant]) -> list[str]:
+    """Their names as any file system takes them, and numbered where that makes two alike."""
+    names = [re.sub(r"[^\w=,.+-]+", " ", each.name)[:60].strip(". ") for each in variants]
+    counts = Counter(map(str.lower, names))
+    return [x if x and counts[x.lower()] == 1 else f"{x} ({i})" for i, x in enumerate(names, 1)]
 
 
 def default_folder(name: str) -> Path:

@@ -21,7 +21,7 @@ COSTS = {
     f"{unit}_to_solve": f"{unit.capitalize()} to solve" for unit in ("steps", "episodes", "seconds")
 }
 RUN_COLUMNS = {"arm": "Variant", "seed": "Seed", "status": "Outcome", **COSTS}
-RUN_COLUMNS |= {"evaluation": "Best weights", "last_evaluation": "Last weights", "error": "Error"}
+RUN_COLUMNS |= {"evaluation": "Kept weights", "last_evaluation": "Last weights", "error": "Error"}
 
 
 def _cell(value: Any) -> str:
@@ -72,7 +72,7 @@ def _study_blocks(study: Study) -> list[Block]:
     blocks += [
         Table(study.page_table()),
         "These are medians over seeds, with 95% confidence intervals from five seeds up. "
-        f"{TO_THE_SOLVE * study.has_goal}Weights are scored without noise. "
+        f"{TO_THE_SOLVE * study.has_goal}Weights are scored without exploration noise. "
         f"Game: {plain(study.plan['env'])}. Backend: {plain(study.backend)}.",
         *([study.plot_seeds("steps")] if study.has_goal else []),
         study.plot_curves(),

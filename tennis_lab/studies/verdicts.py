@@ -16,7 +16,9 @@ MEASURE_NAMES = {
     "seconds_to_solve": "seconds to solve",
     "mean_100": "final training score",
     "best_mean_100": "highest training score",
-    "evaluation": "score of the best weights",
+    "share_kept": "share of the highest training score that is kept at the end",
+    "cross_play_first": "return of the first agent or team, with strangers",
+    "cross_play_others": "return of the other agents, with strangers",
     "last_evaluation": "score of the last weights",
 }
 # A difference of this many standard errors is found, at the 95% level, 4 times in 5.
@@ -31,6 +33,13 @@ def main_measure(study: "Study") -> str:
     if racing and study.runs["solved"].any():
         return "steps_to_solve"
     return "mean_100" if study.has_goal else [*study.team_columns, "evaluation"][0]
+
+
+def name_of(study: "Study", measure: str) -> str:
+    if measure == "evaluation":
+        return f"score of the {study.scored_weights} weights"
+    unlisted = measure.replace("evaluation_return_", "return of ").removeprefix("evaluation_")
+    return MEASURE_NAMES.get(measure, unlisted)
 
 
 def _seeds_needed(first: np.ndarray, second: np.ndarray) -> str:
@@ -48,10 +57,7 @@ def sentence(study: "Study", arm: str, reference: str, measure: str) -> str:
         return f"{doubt}: some of their runs have crashed, or have no result yet."
     value, low, high = comparison.difference(first, second)
     form = ",.0f" if max(abs(first.mean()), abs(second.mean())) >= 100 else ".3g"
-    name, seeds = (
-        MEASURE_NAMES.get(measure, measure.replace("evaluation_return_", "return of ")),
-        min(len(first), len(second)),
-    )
+    name, seeds = name_of(study, measure), min(len(first), len(second))
     means = f"Mean {name}: {first.mean():{form}} against {second.mean():{form}}"
     if np.isnan(low):
         return f"{doubt}, {'from one seed' if seeds < 2 else 'as no seed differs'}. {means}."
@@ -61,7 +67,8 @@ def sentence(study: "Study", arm: str, reference: str, measure: str) -> str:
     )
     if low <= 0 <= high:
         return f"{doubt}. {evidence} {_seeds_needed(first, second)}"
-    if measure in study.team_columns:  # One team's gain may be the other's loss.
+    # One team's gain may be the other's loss, and a game's own metric may be good or bad.
+    if measure.startswith(("evaluation_", "last_evaluation_")):
         return f'"{arm}" differs from "{reference}". {evidence}'
     better = (value < 0) == (measure in (*comparison.COSTS, "fall"))
     return f'"{arm}" is {"better" if better else "worse"} than "{reference}". {evidence}'

@@ -1,5 +1,6 @@
 """Where jobs run: in local processes, or on a Ray cluster."""
 
+import dataclasses
 import logging
 import os
 import queue
@@ -87,7 +88,7 @@ class LocalWorkers:
 def _run_job_elsewhere(job: Job) -> dict[str, bytes]:
     """Nodes need share no disk: a run's files travel back as its return value."""
     with tempfile.TemporaryDirectory(prefix="tennis-run-") as scratch:
-        run_job(job, Path(scratch))
+        run_job(dataclasses.replace(job, events=None), Path(scratch))
         kept = (path for path in Path(scratch).iterdir() if path.name != "checkpoint.pt")
         return {path.name: path.read_bytes() for path in kept if not path.name.startswith(".")}
 
@@ -120,9 +121,10 @@ class RayWorkers:
                 record_crash(folder, f"Ray reports {type(error).__name__}.", str(error))
             return
         self.running.discard(reference)
-        folder.mkdir(parents=True, exist_ok=True)
         for name in sorted(files, key=lambda name: name == RESULT_FILE):
-            with replacing(folder / Path(name).name) as file:
+            home = job.events if job.events and name.startswith("events.") else folder
+            home.mkdir(parents=True, exist_ok=True)
+            with replacing(home / Path(name).name) as file:
                 file.write(files[name])
 
     def close(self) -> None:

@@ -52,6 +52,7 @@ class TensorBoard(Listener):
     """Every column of updates.csv, and the episodes' means, against steps."""
 
     def __init__(self, folder: Path, steps_so_far: int) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
         # TensorBoard's own writer has a thread, whose turns slow a fast run down.
         self.writer = RecordWriter((folder / f"events.out.tfevents.{time.time_ns()}").open("wb"))
         self._write(file_version="brain.Event:2")

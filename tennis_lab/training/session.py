@@ -108,8 +108,12 @@ def run_plan(
     listeners: Sequence[Listener] = (),
     display: str | None = None,
     parts: dict[str, Any] | None = None,
+    events: Path | None = None,
 ) -> Run:
-    """`parts` are the user's own code as they named it, for the line that resumes the run."""
+    """`parts` are the user's own code as they named it, for the line that resumes the run.
+
+    TensorBoard's events go to the folder `events`, or else to the run's own.
+    """
     began = time.perf_counter()
     if out is not None and not resume:
         _refuse_to_overwrite(Path(out))
@@ -153,7 +157,7 @@ def run_plan(
             write_json(folder / LEARNER_FILE, learner_record(learner, plan, game.spec))
             watchers: list[Listener] = [recorder, *listeners]
             if plan.run.tensorboard:
-                watchers.append(TensorBoard(folder, loop.progress.steps))
+                watchers.append(TensorBoard(events or folder, loop.progress.steps))
             if display:
                 watchers.append(
                     LivePlot(folder, plan.kind.panels) if display == "live" else ProgressBar()
