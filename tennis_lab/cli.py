@@ -204,7 +204,7 @@ def evaluate(parser: Parser, arguments: Sequence[str]) -> int:
     """Score weights without noise."""
     _add_playing(parser)
     parser.add("--episodes", metavar="N", help="default: 100")
-    parser.add("--episode-steps", metavar="N", help="cut episodes here; default: the game's limit")
+    parser.add("--episode-steps", metavar="N", help="end episodes here; default: the game's limit")
     parser.add("--json", action="store_true", help="print mean, ci95, scores and backend as JSON")
     options = _parse(parser, arguments)
     as_json = options.pop("json", False)
@@ -326,7 +326,7 @@ COMMANDS: dict[str, Callable[[Parser, Sequence[str]], int]] = {
 
 def _dispatch(arguments: Sequence[str]) -> int:
     if not arguments or arguments[0] in ("-h", "--help"):
-        print("usage: tennis COMMAND [--help]\n\nMulti-agent reinforcement learning on Tennis.\n")
+        print("usage: tennis COMMAND [--help]\n\nMulti-agent reinforcement learning.\n")
         for name, command in COMMANDS.items():
             print(f"  {name:12}{command.__doc__}")
         return 0

@@ -73,3 +73,14 @@ def test_a_side_is_scored_against_the_runs_of_other_seeds():
     others = apart.query("second == 'ensemble' and second_seed == 1001")["score_B"].mean()
     assert study.measured("single", "cross_play_first")[1000] == pytest.approx(first)
     assert study.measured("ensemble", "cross_play_others")[1001] == pytest.approx(others)
+
+
+def test_part_of_a_study_has_its_own_tables():
+    study = tennis_lab.open_study(ROOT / "data" / "seeds")
+    part = study.only("fast", "baseline")
+    assert set(part.bands()["arm"]) == set(part.summary["arm"]) == {"fast", "baseline"}
+    assert part.verdicts() == study.verdict("baseline", "fast")
+    mean = study.runs.query("arm == 'fast'")["evaluation"].mean()
+    assert part.means({"Score": "evaluation"}).frame["Score"][0].startswith(f"{mean:.2f} (")
+    with pytest.raises(SettingsError, match="no arm 'fsat'"):
+        study.only("fsat")

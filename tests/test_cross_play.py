@@ -51,9 +51,10 @@ def test_the_predator_prey_study_runs_and_its_teams_meet(tennis):
 
 
 def test_a_game_with_no_solving_score_is_not_called_unsolved(pairs):
-    assert list(tennis_lab.open_study(ROOT / "data/deception").table()) == [
+    assert list(tennis_lab.open_study(ROOT / "data/tuned-deception").table()) == [
         "Arm",
         "Runs",
-        "Evaluation",
+        "Return of adversary_*",
+        "Return of agent_*",
     ]
     assert pairs.table()["Solved"].tolist() == ["0 of 2"]

@@ -7,14 +7,16 @@ import pytest
 from support import PAGES, ROOT, blocks
 
 import tennis_lab
+import unityagents
 from tennis_lab.recipes.catalogue import find_recipe
 from tennis_lab.studies.plan import make_variants, read_study_file
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_python_examples_run(page):
+    names = {"__name__": "__main__"}
     for block in blocks(page, "python"):
-        exec(compile(block, page, "exec"), {})
+        exec(compile(block, page, "exec"), names)
 
 
 def test_toml_examples_read():
@@ -53,3 +55,10 @@ def test_notebooks_and_examples_import_only_public_names():
     assert len(imports) > 10
     for module, names in imports:
         assert {module, *(name.split()[0] for name in names.split(","))} <= public
+
+
+def test_the_manual_lists_every_public_name():
+    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "api.md").read_text("utf-8")))
+    source = (ROOT / "tennis_agents.py").read_text("utf-8")
+    helper = re.findall(r"^(?:def |class )?([A-Za-z]\w*)(?:\(|:$| =)", source, re.MULTILINE)
+    assert len(helper) > 25 and {*helper, *unityagents.__all__} <= listed

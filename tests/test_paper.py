@@ -270,3 +270,10 @@ def test_soft_weights_are_scored_by_soft_samples_and_exported():
     assert (policy(seen) != policy(seen)).any() and policy(seen).max() < 1
     assert policy(seen).sum(axis=2) == pytest.approx(1)
     assert len(tennis_lab.export(run, out="out", format="onnx")) == 2
+
+
+@pytest.mark.parametrize("changes", [{"ensemble": 2}, {"share_weights": True}])
+def test_the_paper_recipe_goes_with_ensembles_and_shared_weights(changes):
+    small = {"batch_size": 32, "warmup_steps": 100, "max_steps": 800, "progress": False}
+    run = tennis_lab.train("particles.simple_spread", recipe="paper", **small | changes)
+    assert run.summary["updates"] == 7

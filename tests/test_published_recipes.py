@@ -123,8 +123,6 @@ def test_networks_have_their_published_shapes(recipe, actor, critic):
     [
         ({"pooled_replay": True}, "centralised critic nothing to see"),
         ({"one_agent": True}, "centralised critic nothing to see"),
-        ({"pooled_replay": True, "batch_per_agent": True, **LOCAL}, "already draws a batch"),
-        ({"share_weights": True, "batch_per_agent": True}, "needs separate agents"),
         ({"share_weights": True, "same_initial_weights": True}, "needs separate agents"),
         ({"late_actions": True, "critic_hidden": 64}, "needs two layers"),
         ({"batch_norm": "all", "batch_size": 1}, "at least 2"),

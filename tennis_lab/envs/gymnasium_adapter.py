@@ -120,10 +120,12 @@ class GymnasiumBatch(Copies):
         count = 1 if np.isscalar(reward) else len(native)
         step.rewards[index] = numbers(reward, count, "the agent", "reward") * (count / len(native))
         # An agent that has finished before the others still has its place in the tuples.
-        over, cut = (x if isinstance(x, bool) else bool(np.all(x)) for x in (terminated, truncated))
-        step.terminated[index], step.truncated[index] = over, cut
-        step.alive[index], step.ended[index] = True, over or cut
-        self._write(observation, info, step.last_observations[index], not (over or cut))
+        terminated, truncated = (
+            x if isinstance(x, bool) else bool(np.all(x)) for x in (terminated, truncated)
+        )
+        step.terminated[index], step.truncated[index] = terminated, truncated
+        step.alive[index], step.ended[index] = True, terminated or truncated
+        self._write(observation, info, step.last_observations[index], not (terminated or truncated))
 
     def frame(self) -> NDArray[np.uint8]:
         return own_frame(self.copies[0], self.spec.name)

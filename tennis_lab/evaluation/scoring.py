@@ -35,7 +35,7 @@ WAYS = {
 class Evaluation:
     """`episodes` has one row an episode: its environment, length, score and each agent's return.
 
-    Any further columns are the game's own figures.
+    Any further columns are the game's own metrics.
     """
 
     episodes: "pd.DataFrame"
@@ -57,7 +57,7 @@ class Evaluation:
 
     @property
     def figures(self) -> dict[str, float]:
-        """The means of the game's own figures."""
+        """The means of the game's own metrics."""
         own = [
             x for x in self.episodes if x not in ("env", "steps") and not str(x).startswith("score")
         ]
@@ -94,7 +94,9 @@ class Evaluation:
         return {name: getattr(self, name) for name in names}
 
     def __repr__(self) -> str:
-        interval = " (95% interval {:.3f} to {:.3f})".format(*self.ci95) if self.ci95 else ""
+        interval = (
+            " (95% confidence interval {:.3f} to {:.3f})".format(*self.ci95) if self.ci95 else ""
+        )
         played = f"{len(self.episodes)} episode{'s' * (len(self.episodes) > 1)} of {self.env}"
         lines = [f"Mean score {self.mean:.3f}{interval} over {played}; backend: {self.backend}"]
         if self.team_returns:
@@ -107,7 +109,7 @@ class Evaluation:
         returns = (
             self.returns if len(self.returns) > 1 and self.env not in ("tennis", "reacher") else {}
         )
-        for title, means in (("Returns", returns), ("Figures", self.figures)):
+        for title, means in (("Returns", returns), ("Metrics", self.figures)):
             if means and means.keys() != self.team_returns.keys():
                 lines.append(f"{title}: {in_words(means)}")
         return "\n".join(lines)
@@ -192,7 +194,7 @@ def score_policy(
             if played >= endless and lengths[owed > 0].max() >= endless:
                 raise EndlessEpisodeError(
                     f"Without noise, an episode of {spec.name} has not ended after {endless:,} "
-                    "steps. Give episode_steps to cut episodes, or to allow longer ones."
+                    "steps. Give episode_steps to end episodes sooner, or to allow longer ones."
                 )
     columns = ["env", "steps", "score", *(f"score_{agent.name}" for agent in spec.agents)]
     frame = pd.DataFrame(rows, columns=[*columns, *(step.figures or ())]).sort_values(

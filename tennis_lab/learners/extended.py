@@ -35,7 +35,8 @@ class TurnByTurn(Extension):
 
     @property
     def takes_turns(self) -> bool:
-        return self.config.batch_per_agent or self.config.infer_policies
+        own_batches = self.config.batch_per_agent and not self.config.pooled_replay
+        return (own_batches and len(self.networks) > 1) or self.config.infer_policies
 
     def update(self, batch: Batch, only: slice = slice(None)) -> Update:
         if not self.takes_turns or only != slice(None):

@@ -44,6 +44,8 @@ def idle_in_maddpg(own: MaddpgSettings, parts: Parts) -> dict[str, str]:
             (not warmup, "warmup_actions", "without a warm-up"),
             (not orthogonal, "orthogonal_scale", "unless initial_weights is orthogonal"),
             (not own.centralised_critic, "other_actions ddpg_agents", "with local critics"),
+            (own.share_weights or own.one_agent, "batch_per_agent", "with shared weights"),
+            (own.pooled_replay, "batch_per_agent", "with pooled_replay, which draws them already"),
             (own.one_agent, "share_weights pooled_replay", "with one_agent"),
             (parts.make_noise, f"noise {ou}", "with make_noise"),
             (parts.make_critic, "layer_norm late_actions", "with make_critic"),

@@ -148,15 +148,15 @@ class Group(nn.Module):
     @torch.no_grad()
     def rescale(self, returns: Array) -> None:
         """Take in new returns, and leave the critic's predictions as they were (PopArt)."""
-        old_mean, old_spread = self.return_scale()
+        old_mean, old_deviation = self.return_scale()
         wide = returns.astype(np.float64)
         first = not self.return_sums[0]
         self.return_sums.mul_(0.9).add_(torch.tensor([1, wide.mean(), (wide**2).mean()]))
-        mean, spread = self.return_scale()
+        mean, deviation = self.return_scale()
         if not first:  # A new critic's predictions are not worth keeping.
             weight, bias = self.critic[-1].parameters()
-            weight.mul_(old_spread / spread)
-            bias.copy_((old_spread * bias + old_mean - mean) / spread)
+            weight.mul_(old_deviation / deviation)
+            bias.copy_((old_deviation * bias + old_mean - mean) / deviation)
 
 
 class MAPPO:
@@ -308,9 +308,9 @@ class MAPPO:
                 (self.normaliser(rollout["next_observations"]), rollout["next_states"]),
             )
         )
-        mean, spread = group.return_scale()
+        mean, deviation = group.return_scale()
         values, next_values = (
-            mean + spread * group.critic(x).numpy().reshape(length, -1) for x in (now, after)
+            mean + deviation * group.critic(x).numpy().reshape(length, -1) for x in (now, after)
         )
         rewards, terminated, truncated, alive = (
             rollout[name][:, members].reshape(length, -1)
@@ -350,8 +350,8 @@ class MAPPO:
             return []
         if settings.normalise_values:
             group.rescale(samples["returns"].numpy())
-        mean, spread = group.return_scale()
-        samples["returns"] = (samples["returns"] - mean) / spread
+        mean, deviation = group.return_scale()
+        samples["returns"] = (samples["returns"] - mean) / deviation
         samples["advantages"] = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
         for _ in range(settings.epochs):
             order = torch.from_numpy(self.rng.permutation(len(advantages)))
@@ -411,13 +411,13 @@ class MAPPO:
                 )[0]
                 for x in ("mean", "scale")
             )
-            critic, (mean, spread) = (
+            critic, (mean, deviation) = (
                 _on_raw_inputs(group.critic, means[0], scales[0]),
                 group.return_scale(),
             )
             weight, bias = critic[-1].parameters()
-            weight.mul_(spread)
-            bias.mul_(spread).add_(mean)
+            weight.mul_(deviation)
+            bias.mul_(deviation).add_(mean)
             critics |= dict.fromkeys(group.members, (critic, means.shape[1]))
         return [critics[agent] for agent in sorted(critics)]
 

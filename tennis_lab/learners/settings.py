@@ -192,7 +192,6 @@ class MaddpgSettings(
         pooled = "one_agent" if self.one_agent else "pooled_replay"
         apart: tuple[str, ...] = (
             "prioritised",
-            "batch_per_agent",
             "pooled_replay",
             "one_agent",
             "reward_smoothing",
@@ -215,11 +214,6 @@ class MaddpgSettings(
             f"{pooled} stores each agent's transitions alone, which leaves a centralised critic "
             "nothing to see. Turn centralised_critic off.": (
                 (self.pooled_replay or self.one_agent) and self.centralised_critic
-            ),
-            "batch_per_agent needs separate agents: shared weights make one update from one "
-            "batch.": self.batch_per_agent and one_network,
-            "pooled_replay already draws a batch for each agent. Turn batch_per_agent off.": (
-                self.batch_per_agent and self.pooled_replay
             ),
             "same_initial_weights needs separate agents: shared weights are the same for "
             "ever.": self.same_initial_weights and one_network,
@@ -260,7 +254,7 @@ class DqnSettings(CommonSettings):
     normalise_observations: bool = _as_in_maddpg("normalise_observations", False)
     mirror: bool = setting(False, "Also learn from each transition's left-right mirror image.")
 
-    double: bool = setting(False, "The online network chooses the action that the target judges.")
+    double: bool = setting(False, "The online network chooses the action that the target values.")
     dueling: bool = setting(False, "Separate streams learn a state's value and the advantages.")
     noisy: bool = setting(False, "Explore by noisy layers, after the first, and not by epsilon.")
     noisy_sigma: float = setting(0.5, "Their noise at first, times the root of a layer's inputs.")

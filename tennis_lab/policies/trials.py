@@ -108,8 +108,8 @@ def winner(finalists: Sequence[Reading]) -> Reading:
     """
     chosen, *others = sorted(finalists, key=lambda each: each.cost)
     for other in others:
-        spread = max(float(chosen.returns.std()), 0.03 * abs(other.score))
-        needed = GAIN_FOR_A_COST * (other.cost - chosen.cost) * spread
+        deviation = max(float(chosen.returns.std()), 0.03 * abs(other.score))
+        needed = GAIN_FOR_A_COST * (other.cost - chosen.cost) * deviation
         if other.score - chosen.score > needed + 2 * standard_error(other.returns, chosen.returns):
             chosen = other
     return chosen

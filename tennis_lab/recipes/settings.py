@@ -42,7 +42,7 @@ class RunSettings:
     """Everything about a run that is not the learner's business."""
 
     envs: int = setting(32, f"Copies of the game played at once, at most {MAX_ENVS}.")
-    episode_steps: int | None = setting(None, "Cut episodes here, not at the game's own limit.")
+    episode_steps: int | None = setting(None, "End episodes here, not at the game's own limit.")
     engine: Literal["auto", "compiled", "torch"] = setting(
         "auto", "What computes an update. auto is compiled for unchanged code on the CPU."
     )

@@ -207,6 +207,21 @@ class Study:
             verdicts.sentence(self, x, reference, measure) for x in names if x != reference
         )
 
+    def verdict(self, arm: str, reference: str, measure: str | None = None) -> list[str]:
+        """One of `verdicts`."""
+        return Sentences(
+            [verdicts.sentence(self, arm, reference, measure or verdicts.main_measure(self))]
+        )
+
+    def only(self, *arms: str) -> "Study":
+        """The same study, with these arms alone in its tables and curves."""
+        for arm in arms:
+            self.measured(arm, "mean_100")  # Refuses a name that is none of them.
+        part = Study(self.folder)
+        part.plan = self.plan | {"arms": [x for x in self.plan["arms"] if x["name"] in arms]}
+        part.runs, part.curves = (x[x["arm"].isin(arms)] for x in (self.runs, self.curves))
+        return part
+
     def plot_differences(self, reference: str, measure: str = "steps_to_solve") -> Picture:
         name = verdicts.name_of(self, measure)
         label = f'{name}: difference from "{reference}"'
@@ -317,7 +332,7 @@ class Study:
         )
 
     def __repr__(self) -> str:
-        table = self.table().to_string(index=False)
+        table = self.page_table().to_string(index=False)
         return "\n".join([table, self._caption(), *self.verdicts(), f"Folder: {self.folder}"])
 
     def _repr_html_(self) -> str:

@@ -158,7 +158,7 @@ def _judge(court: Record, x: float, y: float, hitter: int, rewards: Array) -> bo
     """Pay for a crossing, note a hit and end the point, for a ball that was at (x, y)."""
     on_line = x**2 + max(NET_TOP - y, y - LINE_TOP, 0.0) ** 2 < BALL_RADIUS**2
     if court.on_line and not on_line:
-        # The build's quirk: B is paid unless A hit last, and then A counts as the last hitter.
+        # The build's quirk: B is rewarded unless A hit last, and then A counts as the last hitter.
         rewards[A if court.last_hitter == A else B] += CROSSING_REWARD
         court.last_hitter = A
     court.on_line = on_line
