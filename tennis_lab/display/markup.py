@@ -79,6 +79,12 @@ def _fit_tables(body: str) -> str:
         for cell in table.select("td, th"):  # Such words may be broken anywhere.
             if max(map(len, cell.get_text().split(" "))) > LONGEST_WORD:
                 cell["class"] = "long"
+            if estimate := re.fullmatch(r"(\S+ )(\(\S+ to \S+\))", cell.get_text()):
+                whole, interval = page.new_tag("span"), page.new_tag("small")
+                interval.string = estimate[2]
+                whole.extend([estimate[1], interval])
+                cell.clear()
+                cell.append(whole)
     return str(page)
 
 

@@ -72,7 +72,8 @@ def cost_to_solve(runs: pd.DataFrame, summary: pd.DataFrame, measure: str) -> Fi
         axes.plot(row[f"{column}_median"], index - 0.28, "D", color="black", ms=5)
     axes.set_yticks(range(len(summary)), _row_labels(summary["arm"]))
     axes.set(xlim=(0, edge), ylim=(max(len(summary), 1) - 0.5, -0.6))
-    key = "● a seed    \N{MULTIPLICATION SIGN} did not solve    ◆ median, 95% confidence"
+    key = "● a seed    \N{MULTIPLICATION SIGN} did not solve"
+    key += "    ◆ median, with its 95% confidence interval"
     _caption(figure, f"{measure.capitalize()} to solve", key)
     axes.grid(axis="y", visible=False)
     if measure != "seconds":
@@ -119,7 +120,9 @@ def match_table(matches: pd.DataFrame, measure: str) -> Figure:
     low, high = min(values.min(), 0), values.max()
     image = axes.imshow(values, cmap="Blues", vmin=low, aspect="auto")
     side = "bottom" if is_narrow() else "right"
-    figure.colorbar(image, label=drawable(measure.replace("_", " ").capitalize()), location=side)
+    figure.colorbar(
+        image, label=drawable(measure.replace("score_", "return of ").capitalize()), location=side
+    )
     for (row, column), value in np.ndenumerate(values if len(table) <= written else values[:0]):
         ink = "white" if value > 0.4 * low + 0.6 * high else "black"
         weight = "bold" if row == column else "normal"

@@ -163,7 +163,9 @@ def _play(run: Run, env: EnvSource | None, model: Model | None) -> list[Block]:
             "without exploration noise, on seeds that had no part in choosing them."
         )
         blocks += map(plain, str(result).splitlines())
-        blocks.append(watch(policy, env=env, seconds=RALLY_SECONDS))
+        blocks.append(
+            dataclasses.replace(watch(policy, env=env, seconds=RALLY_SECONDS), caption="")
+        )
     except TennisError as error:
         missing = "animation" if blocks else "evaluation"
         blocks.append(f"There is no {missing}. {plain(error)}")

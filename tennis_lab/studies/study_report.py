@@ -1,6 +1,7 @@
 """Studies, and several runs, on one page."""
 
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,7 +28,7 @@ RUN_COLUMNS |= {"evaluation": "Kept weights", "last_evaluation": "Last weights",
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return "" if pd.isna(value) else f"{value:,.0f}" if value.is_integer() else f"{value:,.2f}"
-    return "" if value is None else str(value)
+    return "" if value is None else f"{value:,}" if type(value) is int else str(value)
 
 
 def _outcome(status: str, solved: bool) -> str:
@@ -62,12 +63,14 @@ def _titles(sources: Sequence[Run | Study]) -> list[str]:
 
 def _study_blocks(study: Study) -> list[Block]:
     arms, measure = study.plan["arms"], main_measure(study)
-    blocks: list[Block] = [f"**{plain(x)}**" for x in study.verdicts()]
+    parts = (re.split(r"(?<=\.) (?=Mean )|$", x, maxsplit=1) for x in study.verdicts())
+    blocks: list[Block] = [f"**{plain(verdict)}** {plain(evidence)}" for verdict, evidence in parts]
     blocks += [plain(line) for line in study.notes.splitlines() if line.strip()]
     if len(arms) > 1 and study.differences(arms[0]["name"], measure)["difference"].notna().any():
         blocks.append(study.plot_differences(arms[0]["name"], measure))
     own_code = [{**arm.get("parts", {}), "start_from": arm.get("start_from")} for arm in arms]
     runs = study.runs.reindex(columns=list(RUN_COLUMNS))
+    runs["seed"] = runs["seed"].astype(str)
     runs["status"] = list(map(_outcome, study.runs["status"], study.runs["solved"]))
     blocks += [
         Table(study.page_table()),
@@ -75,10 +78,14 @@ def _study_blocks(study: Study) -> list[Block]:
         f"{TO_THE_SOLVE * study.has_goal}Weights are scored without exploration noise. "
         f"Game: {plain(study.plan['env'])}. Backend: {plain(study.backend)}.",
         *([study.plot_seeds("steps")] if study.has_goal else []),
-        study.plot_curves(),
+        # The mean of rivals' returns says nothing.
+        *([] if study.team_columns else [study.plot_curves()]),
     ]
     if (study.folder / MATCHES_FILE).exists():
-        blocks += ["Each run's agents also played with every other's:", study.plot_matches()]
+        plotted = str(
+            study.matches.filter(regex="^score_" if study.team_columns else "^score$").columns[0]
+        )
+        blocks += ["Each run's agents also played with every other's:", study.plot_matches(plotted)]
     return [
         *blocks,
         *_settings(
@@ -97,7 +104,7 @@ def _side_by_side(runs: dict[str, Run], studies: dict[str, Study]) -> list[Block
         blocks += ["## The studies side by side", Table(table)]
     if len(runs) > 1:
         rows = [
-            {"Run": title, "Recipe": run.config["recipe"], "Seed": run.config["seed"]}
+            {"Run": title, "Recipe": run.config["recipe"], "Seed": str(run.config["seed"])}
             | {"Outcome": _outcome(run.summary["status"], run.solved)}
             | {name: run.summary.get(cost) for cost, name in COSTS.items()}
             | {"Backend": run.summary.get("backend")}

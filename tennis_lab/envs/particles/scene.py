@@ -13,8 +13,8 @@ from tennis_lab.envs.particles import physics
 KEYS = {
     physics.COMMUNICATION: "The listener should go to the ringed landmark.",
     physics.NAVIGATION: "Each landmark should have an agent on it.",
-    physics.DECEPTION: "Blue knows the ringed goal. Red must guess it.",
-    physics.PREDATOR_PREY: "Red predators chase the blue prey.",
+    physics.DECEPTION: "Blue knows the ringed goal. Orange must guess it.",
+    physics.PREDATOR_PREY: "Orange predators chase the blue prey.",
 }
 PAUSE_MILLISECONDS = 700
 
