@@ -253,8 +253,8 @@ def cross_play(parser: Parser, arguments: Sequence[str]) -> int:
     _add_env(parser)
     _add_model(parser)
     matches = tennis_lab.cross_play(**_parse(parser, arguments))
-    groups = matches.groupby(["first", "second", "learnt"])
-    print(groups.mean().drop(columns=["first_seed", "second_seed"]).round(3).to_string())
+    means = matches.groupby(["first", "second", "learnt"]).mean().loc[:, "score":]
+    print(means.round(3).to_string(line_width=100))
     return 0
 
 

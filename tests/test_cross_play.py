@@ -50,6 +50,12 @@ def test_the_predator_prey_study_runs_and_its_teams_meet(tennis):
     assert len(study.matches) == 4
 
 
+def test_cross_play_writes_a_log_few_lines(pairs, tennis):
+    status, printed, logged = tennis("cross-play", pairs.folder, "--episodes", 2000)[:3]
+    assert status == 0 and "apart" in printed
+    assert logged.count(" matches") <= 2
+
+
 def test_a_game_with_no_solving_score_is_not_called_unsolved(pairs):
     assert list(tennis_lab.open_study(ROOT / "data/tuned-deception").table()) == [
         "Arm",

@@ -37,7 +37,7 @@ class Reading:
 
 
 def _holding(action: tuple[float, ...], observations: Array) -> Array:
-    return np.tile(np.float32(action), (*observations.shape[:2], 1))
+    return np.tile(np.array(action, np.float32), (*observations.shape[:2], 1))
 
 
 class Trials:

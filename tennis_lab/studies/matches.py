@@ -5,7 +5,6 @@ import os
 from collections.abc import Sequence
 
 import pandas as pd
-from tqdm.auto import tqdm
 
 from tennis_lab.envs.registry import EnvSource
 from tennis_lab.errors import RunFolderError, SettingsError, suggestion
@@ -15,6 +14,7 @@ from tennis_lab.policies.mixing import mixed
 from tennis_lab.policies.modules import Model
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.studies.results import MATCHES_FILE, NOT_RUN, Study, run_folder, write_csv
+from tennis_lab.training.bars import progress_bar
 
 
 def _first_side(policy: NetworkPolicy) -> str:
@@ -53,7 +53,8 @@ def cross_play(
         raise RunFolderError(f"{opened.folder} has no finished runs to play.")
 
     rows = []
-    for first, second in tqdm(list(itertools.product(policies, repeat=2)), disable=not progress):
+    pairs = list(itertools.product(policies, repeat=2))
+    for first, second in progress_bar(pairs, unit=" matches", disable=not progress):
         pair = mixed([policies[first], policies[second]], [_first_side(policies[first]), None])
         scored = evaluate(pair, env=env, episodes=episodes, seed=seed)
         returns = {f"score_{name}": mean for name, mean in scored.returns.items()}

@@ -10,8 +10,6 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from tennis_lab.envs.registry import EnvSource, env_label
 from tennis_lab.errors import SettingsError
 from tennis_lab.files import sole_writer, stamp, write_json
@@ -37,6 +35,7 @@ from tennis_lab.studies.plan import (
 from tennis_lab.studies.results import Study, run_folder, write_tables
 from tennis_lab.studies.workers import Workers, make_workers
 from tennis_lab.training.assembly import choose_engine
+from tennis_lab.training.bars import progress_bar
 
 logger = logging.getLogger("tennis_lab")
 DEFAULT_SEEDS, SECONDS_BETWEEN_WRITES = 5, 10
@@ -170,7 +169,7 @@ def _run_all(
         }
         done = as_completed(futures)
         finished = len(results) - len(pending)
-        for future in tqdm(
+        for future in progress_bar(
             done, total=len(results), initial=finished, unit=" runs", disable=not progress
         ):
             future.result()

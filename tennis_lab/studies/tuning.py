@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from tqdm import tqdm
 
 from tennis_lab.envs.registry import EnvSource, check_env, default_recipe, env_label
 from tennis_lab.errors import (
@@ -39,6 +38,7 @@ from tennis_lab.studies.runner import announce, default_folder, study
 from tennis_lab.studies.search_space import Dimension, corners, read_space
 from tennis_lab.studies.workers import Workers, make_workers
 from tennis_lab.training.assembly import RunCode
+from tennis_lab.training.bars import progress_bar
 from tennis_lab.values import read_value
 
 OBJECTIVES = (*MEASURES, "evaluation")
@@ -293,7 +293,9 @@ def _search(record: Any, objective_of: Objective, trials: int, progress: bool) -
     threads = ThreadPoolExecutor(objective_of.pool.count)
     try:
         results = threads.map(try_one, range(done, trials))
-        list(tqdm(results, total=trials, initial=done, unit=" trials", disable=not progress))
+        list(
+            progress_bar(results, total=trials, initial=done, unit=" trials", disable=not progress)
+        )
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
 

@@ -1,7 +1,5 @@
 """Listeners that show a run as it goes: a progress bar, TensorBoard and a notebook's live plot."""
 
-import math
-import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -11,11 +9,10 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from tqdm import tqdm
 
 from tennis_lab.learners.contract import Panels
+from tennis_lab.training.bars import progress_bar
 from tennis_lab.training.loop import Listener, Loop, Report
 from tennis_lab.training.progress import Row
 from tennis_lab.training.tables import read_table
-
-LOGGED_SECONDS = 60
 
 
 class ProgressBar(Listener):
@@ -24,16 +21,11 @@ class ProgressBar(Listener):
     bar: tqdm | None = None
 
     def on_start(self, loop: Loop) -> None:
-        redraws = sys.stderr.isatty() or "ipykernel" in sys.modules
-        self.bar = tqdm(
+        self.bar = progress_bar(
             total=loop.settings.max_steps,
             initial=loop.progress.steps,
             unit=" steps",
             unit_scale=True,
-            # A log file keeps every redrawing, so it gets few.
-            mininterval=0.5 if redraws else LOGGED_SECONDS,
-            maxinterval=math.inf,
-            dynamic_ncols=True,
         )
 
     def on_report(self, loop: Loop, report: Report) -> None:
