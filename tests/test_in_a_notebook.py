@@ -13,7 +13,7 @@ from support import BRIEF, ROOT
 import tennis_lab
 from tennis_agents import MADDPG
 from tennis_lab.display import live, run_plots
-from tennis_lab.display.style import thousands
+from tennis_lab.display.style import Picture, thousands
 from tennis_lab.errors import TennisError
 
 
@@ -70,6 +70,7 @@ def test_a_default_run_has_eight_frames_whose_time_is_not_counted(monkeypatch):
     def draw(episodes, *_):
         means.append(episodes["mean_100"].iloc[-1])
         clock[0] += 1000
+        return Picture(b"", "A frame")
 
     monkeypatch.setattr(run_plots, "overview", draw)
     monkeypatch.setattr(live, "display", lambda *_, **__: None)

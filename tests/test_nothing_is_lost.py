@@ -209,7 +209,7 @@ def test_emptying_a_studys_runs_keeps_its_tables():
 
 
 @pytest.mark.parametrize(
-    "name", ["trap", "./trap.sh", "trap:Game-v0", "mpe2.game_v1", "Game-v0", "tennis(a=1)"]
+    "name", ["trap", "./trap.sh", "trap:Game-v0", "mpe2.game_v1", "Game-v0", "CartPole-v1(a='b')"]
 )
 def test_no_stored_name_is_imported_or_launched(name, refusal, monkeypatch):
     shutil.copytree(STORED / "run", "run")
