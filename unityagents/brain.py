@@ -69,8 +69,9 @@ class BrainParameters:
         self.vector_action_descriptions = brain_param["vectorActionDescriptions"]
 
     def __str__(self) -> str:
+        frames = self.num_stacked_vector_observations
         return (
-            f"Brain {self.brain_name}: {self.num_stacked_vector_observations} frames of "
+            f"Brain {self.brain_name}: {frames} frame{'s' * (frames != 1)} of "
             f"{self.vector_observation_space_size} {self.vector_observation_space_type} "
             f"observations, {self.number_visual_observations} cameras, and "
             f"{self.vector_action_space_size} {self.vector_action_space_type} actions an agent"

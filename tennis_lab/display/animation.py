@@ -30,7 +30,8 @@ class Animation:
     def _repr_html_(self) -> str:
         source = "data:image/gif;base64," + base64.b64encode(self.gif).decode()
         image = f'<img src="{source}" alt="{html.escape(self.description)}" style="max-width:100%">'
-        return image + f"<br><small>{html.escape(self.caption)}</small>" * bool(self.caption)
+        caption = f"<br><small>{html.escape(self.caption)}</small>" * bool(self.caption)
+        return f"<p>{image}{caption}</p>"
 
     def _repr_png_(self) -> bytes:
         return self.still

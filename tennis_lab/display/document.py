@@ -18,8 +18,11 @@ from tennis_lab.display.style import Picture
 class Table:
     """Its cells are plain text. With a title in `folded`, it opens on a click."""
 
-    frame: pd.DataFrame = field(repr=False)
+    frame: pd.DataFrame
     folded: str = ""
+
+    def __repr__(self) -> str:
+        return self.frame.to_string(index=False)
 
     def _fold(self, table: str) -> str:
         title = f"<details><summary>{html.escape(self.folded)}</summary>"
