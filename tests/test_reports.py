@@ -6,12 +6,14 @@ import shutil
 from pathlib import Path
 
 import nbformat
+import pandas as pd
 import pytest
 import torch
 from support import BRIEF, ROOT
 from torch import nn
 
 import tennis_lab
+from tennis_lab.display.document import Table
 from tennis_lab.display.markup import html_of, plain
 
 QUICK = BRIEF | {"scoring_episodes": 5}
@@ -92,3 +94,8 @@ def test_a_run_that_has_not_started_and_a_notebook_that_has_not_run(solved_run, 
 def test_a_users_text_stays_text(text):
     escaped = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     assert html_of(plain(text)).strip() == f"<p>{escaped}</p>"
+
+
+def test_a_table_prints_as_its_rows_in_a_terminal():
+    table = Table(pd.DataFrame({"Variant": ["fast"], "Score": [2.5]}))
+    assert repr(table).split() == ["Variant", "Score", "fast", "2.5"]
