@@ -64,3 +64,9 @@ def test_a_game_with_no_solving_score_is_not_called_unsolved(pairs):
         "Return of agent_*",
     ]
     assert pairs.table()["Solved"].tolist() == ["0 of 2"]
+
+
+def test_rivals_are_plotted_by_the_first_teams_return_and_not_by_their_mean():
+    study = tennis_lab.open_study(ROOT / "data" / "tuned-deception").only("MADDPG", "DDPG")
+    assert study.plot_matches().png == study.plot_matches("score_adversary_0").png
+    assert study.plot_matches().png != study.plot_matches("score").png

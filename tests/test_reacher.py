@@ -7,9 +7,11 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from PIL import Image, ImageColor
 from pytest import approx
 
 import tennis_lab
+from tennis_lab.display.arms import GOAL_REACHED
 from tennis_lab.envs.reacher import Reacher
 from tennis_lab.envs.registry import default_recipe
 from tennis_lab.envs.unity.names import arms_named_by
@@ -158,3 +160,11 @@ def test_updates_slow_down_when_asked():
         "reacher", slow_down_after=400, slow_down_to=0.1, keep="latest", progress=False, **settings
     )
     assert run.summary["updates"] == 100 + 20
+
+
+def test_an_animation_keeps_the_colour_of_a_goal_that_is_reached():
+    tennis_lab.watch("reacher", seconds=2, out="arms.gif")
+    with Image.open("arms.gif") as gif:
+        gif.seek(gif.n_frames - 1)
+        pixels = np.asarray(gif.convert("RGB"))
+    assert (pixels == ImageColor.getrgb(GOAL_REACHED)).all(-1).sum() > 1000

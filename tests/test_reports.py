@@ -99,3 +99,11 @@ def test_a_users_text_stays_text(text):
 def test_a_table_prints_as_its_rows_in_a_terminal():
     table = Table(pd.DataFrame({"Variant": ["fast"], "Score": [2.5]}))
     assert repr(table).split() == ["Variant", "Score", "fast", "2.5"]
+
+
+def test_a_study_of_two_algorithms_folds_the_settings_that_only_one_has():
+    tennis_lab.report(ROOT / "data" / "tuned-communication", out="study.md")
+    shown, folded = Path("study.md").read_text("utf-8").split("The other settings")
+    shown, folded = (x.replace("\\", "") for x in (shown, folded))
+    assert "centralised_critic" in shown and "| recipe" in shown
+    assert "gae_lambda" in folded and "gae_lambda" not in shown

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageColor
 
 # Browsers slow down a GIF whose pictures last less than this, and it counts in tens of ms.
 SHORTEST, LARGEST_SIDE = 40, 480
@@ -55,10 +55,9 @@ def with_one_palette(
 ) -> Animation:
     """One palette, sure to hold these `shades`, lets the GIF store only what moves."""
     still = pictures[len(pictures) // 2]
-    swatch = still.copy()
-    for index, shade in enumerate(shades):
-        swatch.paste(shade, (10 * index, 0, 10 * index + 10, 10))
-    palette = swatch.quantize(32, Image.Quantize.MAXCOVERAGE)
+    palette = still.quantize(32, Image.Quantize.MAXCOVERAGE)
+    exact = [channel for shade in shades for channel in ImageColor.getrgb(shade)]
+    palette.putpalette([*exact, *(palette.getpalette() or ())])
     frames = [each.quantize(palette=palette, dither=Image.Dither.NONE) for each in pictures]
     durations = milliseconds if isinstance(milliseconds, list) else [milliseconds] * len(frames)
     for frame, duration in zip(frames, durations, strict=True):

@@ -150,8 +150,13 @@ class Study:
         names = {arm["key"]: arm["name"] for arm in self.plan["arms"]}
         return table.assign(first=table["first"].map(names), second=table["second"].map(names))
 
-    def plot_matches(self, measure: str = "score") -> Picture:
+    def plot_matches(self, measure: str | None = None) -> Picture:
+        """Of the score, or where teams compete, of the first one's return."""
         matches = self.matches
+        if measure is None:
+            measure = str(
+                matches.filter(like="score_").columns[0] if self.team_columns else "score"
+            )
         if measure not in (measures := list(matches.loc[:, "score":].columns)):
             raise SettingsError(f"Unknown measure {measure!r}. {suggestion(measure, measures)}")
         return study_plots.match_table(matches, measure)

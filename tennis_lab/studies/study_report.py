@@ -41,12 +41,15 @@ def _settings(columns: Sequence[tuple[str, dict[str, Any]]]) -> list[Block]:
     """Those that differ, and the rest folded away."""
     names = dict.fromkeys(name for _, settings in columns for name in settings)
     rows = [[name, *(shown(own.get(name, "")) for _, own in columns)] for name in names]
-    differing = [row for row in rows if len(set(row[1:])) > 1]
-    common = pd.DataFrame([x[:2] for x in rows if x not in differing], columns=["Setting", "Value"])
+    # A setting that only one algorithm has is no difference, and there can be dozens.
+    values = {name: {shown(own[name]) for _, own in columns if name in own} for name in names}
+    differing = [row for row in rows if len(values[row[0]]) > 1]
+    alike = [(name, *found) for name, found in values.items() if len(found) == 1]
+    common = pd.DataFrame(alike, columns=["Setting", "Value"])
     if not differing:
         return [Table(common, "Settings")]
     frame = pd.DataFrame(differing, columns=["Setting", *(title for title, _ in columns)])
-    return ["These settings differ:", Table(frame), Table(common, "The settings that they share")]
+    return ["These settings differ:", Table(frame), Table(common, "The other settings")]
 
 
 def _titles(sources: Sequence[Run | Study]) -> list[str]:
@@ -68,7 +71,8 @@ def _study_blocks(study: Study) -> list[Block]:
     blocks += [plain(line) for line in study.notes.splitlines() if line.strip()]
     if len(arms) > 1 and study.differences(arms[0]["name"], measure)["difference"].notna().any():
         blocks.append(study.plot_differences(arms[0]["name"], measure))
-    own_code = [{**arm.get("parts", {}), "start_from": arm.get("start_from")} for arm in arms]
+    no_parts = {name: None for arm in arms for name in arm.get("parts", {})}
+    own_code = [no_parts | x.get("parts", {}) | {"start_from": x.get("start_from")} for x in arms]
     runs = study.runs.reindex(columns=list(RUN_COLUMNS))
     runs["seed"] = runs["seed"].astype(str)
     runs["status"] = list(map(_outcome, study.runs["status"], study.runs["solved"]))
@@ -82,14 +86,14 @@ def _study_blocks(study: Study) -> list[Block]:
         *([] if study.team_columns else [study.plot_curves()]),
     ]
     if (study.folder / MATCHES_FILE).exists():
-        plotted = str(
-            study.matches.filter(regex="^score_" if study.team_columns else "^score$").columns[0]
-        )
-        blocks += ["Each run's agents also played with every other's:", study.plot_matches(plotted)]
+        blocks += ["Each run's agents also played with every other's:", study.plot_matches()]
     return [
         *blocks,
         *_settings(
-            [(x["name"], x["settings"] | own) for x, own in zip(arms, own_code, strict=True)]
+            [
+                (arm["name"], {"recipe": arm["recipe"]} | arm["settings"] | own)
+                for arm, own in zip(arms, own_code, strict=True)
+            ]
         ),
         Table(study.page_table("iqm"), "Interquartile means"),
         Table(runs.rename(columns=RUN_COLUMNS).map(_cell), "Every run"),
