@@ -15,6 +15,7 @@ TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("tennis_lab.display")
 FONT_PIXELS, LONGEST_WORD = 18, 24
 # A table with more columns than fit becomes a card for each row: on a phone, and on any screen.
 COLUMNS_ON_A_PHONE, COLUMNS_ON_A_SCREEN = 3, 9
+LETTERS_ON_A_PHONE = 38
 
 
 def _formula(latex: str, inline: bool) -> str:
@@ -64,13 +65,21 @@ def image_html(png: str, alt: str = "", narrow: str = "") -> str:
     return f"<p><picture>{source * bool(narrow)}{image}</picture></p>"
 
 
+def _least_letters(table: bs4.Tag) -> int:
+    """How narrow it can be with no word broken: the sum of each column's longest word."""
+    rows = [[cell.get_text() for cell in row.select("td, th")] for row in table.select("tr")]
+    columns = (" ".join(column).split() for column in zip(*rows, strict=False))
+    return sum(max(map(len, words), default=0) for words in columns)
+
+
 def _fit_tables(body: str) -> str:
     """Label each cell with its column, for the cards that base.html makes of a wide table."""
     page = bs4.BeautifulSoup(body, "html.parser")
     for table in page.select("table"):
         headings = [cell.get_text() for cell in table.select("thead tr:first-child > *")]
-        sizes = {"wide": COLUMNS_ON_A_PHONE, "widest": COLUMNS_ON_A_SCREEN}
-        table.attrs = {"class": " ".join(k for k, most in sizes.items() if len(headings) > most)}
+        wide = len(headings) > COLUMNS_ON_A_PHONE or _least_letters(table) > LETTERS_ON_A_PHONE
+        sizes = ["wide"] * wide + ["widest"] * (len(headings) > COLUMNS_ON_A_SCREEN)
+        table.attrs = {"class": " ".join(sizes)}
         for row in table.select("tbody tr"):
             for heading, cell in zip(
                 reversed(headings), reversed(row.select("td, th")), strict=False
