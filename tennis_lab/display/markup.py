@@ -78,8 +78,8 @@ def _fit_tables(body: str) -> str:
     for table in page.select("table"):
         headings = [cell.get_text() for cell in table.select("thead tr:first-child > *")]
         wide = len(headings) > COLUMNS_ON_A_PHONE or _least_letters(table) > LETTERS_ON_A_PHONE
-        sizes = ["wide"] * wide + ["widest"] * (len(headings) > COLUMNS_ON_A_SCREEN)
-        table.attrs = {"class": " ".join(sizes)}
+        classes = {"wide": wide, "widest": len(headings) > COLUMNS_ON_A_SCREEN}
+        table.attrs = {"class": " ".join(name for name, applies in classes.items() if applies)}
         for row in table.select("tbody tr"):
             for heading, cell in zip(
                 reversed(headings), reversed(row.select("td, th")), strict=False

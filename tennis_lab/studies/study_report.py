@@ -40,16 +40,29 @@ def _outcome(status: str, solved: bool) -> str:
 def _settings(columns: Sequence[tuple[str, dict[str, Any]]]) -> list[Block]:
     """Those that differ, and the rest folded away."""
     names = dict.fromkeys(name for _, settings in columns for name in settings)
-    rows = [[name, *(shown(own.get(name, "")) for _, own in columns)] for name in names]
     # A setting that only one algorithm has is no difference, and there can be dozens.
     values = {name: {shown(own[name]) for _, own in columns if name in own} for name in names}
-    differing = [row for row in rows if len(values[row[0]]) > 1]
+    differing = [
+        [name, *(shown(own.get(name, "")) for _, own in columns)]
+        for name, found in values.items()
+        if len(found) > 1
+    ]
     alike = [(name, *found) for name, found in values.items() if len(found) == 1]
     common = pd.DataFrame(alike, columns=["Setting", "Value"])
     if not differing:
         return [Table(common, "Settings")]
     frame = pd.DataFrame(differing, columns=["Setting", *(title for title, _ in columns)])
     return ["These settings differ:", Table(frame), Table(common, "The other settings")]
+
+
+def _columns_of(arms: Sequence[dict[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
+    # Every arm lists every part, so that a user's code in one arm alone counts as a difference.
+    no_parts = {name: None for arm in arms for name in arm.get("parts", {})}
+    columns = []
+    for arm in arms:
+        own_code = no_parts | arm.get("parts", {}) | {"start_from": arm.get("start_from")}
+        columns.append((arm["name"], {"recipe": arm["recipe"]} | arm["settings"] | own_code))
+    return columns
 
 
 def _titles(sources: Sequence[Run | Study]) -> list[str]:
@@ -71,8 +84,6 @@ def _study_blocks(study: Study) -> list[Block]:
     blocks += [plain(line) for line in study.notes.splitlines() if line.strip()]
     if len(arms) > 1 and study.differences(arms[0]["name"], measure)["difference"].notna().any():
         blocks.append(study.plot_differences(arms[0]["name"], measure))
-    no_parts = {name: None for arm in arms for name in arm.get("parts", {})}
-    own_code = [no_parts | x.get("parts", {}) | {"start_from": x.get("start_from")} for x in arms]
     runs = study.runs.reindex(columns=list(RUN_COLUMNS))
     runs["seed"] = runs["seed"].astype(str)
     runs["status"] = list(map(_outcome, study.runs["status"], study.runs["solved"]))
@@ -89,12 +100,7 @@ def _study_blocks(study: Study) -> list[Block]:
         blocks += ["Each run's agents also played with every other's:", study.plot_matches()]
     return [
         *blocks,
-        *_settings(
-            [
-                (arm["name"], {"recipe": arm["recipe"]} | arm["settings"] | own)
-                for arm, own in zip(arms, own_code, strict=True)
-            ]
-        ),
+        *_settings(_columns_of(arms)),
         Table(study.page_table("iqm"), "Interquartile means"),
         Table(runs.rename(columns=RUN_COLUMNS).map(_cell), "Every run"),
     ]
