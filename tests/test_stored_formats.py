@@ -45,3 +45,12 @@ def test_a_study_opens_and_says_that_its_runs_are_not_run_again(caplog):
     assert again.runs[stored.runs.columns].equals(stored.runs)
     assert len(list(Path("study/runs").iterdir())) == 1
     assert "did not record its code" in caplog.text
+
+
+def test_a_setting_that_an_old_run_lacks_is_shown_as_a_difference():
+    old = tennis_lab.open_run(VERSION_1 / "run")
+    tennis_lab.train(out="new", progress=False, **old.config["settings"], ending_share=0.25)
+    tennis_lab.report(old.folder, "new", out="both.md")
+    differing = Path("both.md").read_text("utf-8").split("These settings differ:")[1]
+    rows = differing.split("The other settings")[0].replace("\\", "").replace(" ", "")
+    assert "|ending_share|0.0|0.25|" in rows and "ending_steps" not in rows

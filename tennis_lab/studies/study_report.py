@@ -9,6 +9,8 @@ import pandas as pd
 
 from tennis_lab.display.document import Block, Document, Table
 from tennis_lab.display.markup import plain
+from tennis_lab.learners.registry import ALGORITHMS
+from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.studies.results import MATCHES_FILE, Study
 from tennis_lab.studies.verdicts import main_measure
 from tennis_lab.training.run import Run
@@ -37,6 +39,15 @@ def _outcome(status: str, solved: bool) -> str:
     return f"solved, then {'went on' if status in ('out of budget', 'running') else status}"
 
 
+def _all_settings(stored: dict[str, Any]) -> dict[str, Any]:
+    """A setting that is newer than a stored run had, in effect, its default there."""
+    settings: dict[str, Any] = stored["settings"]
+    for algorithm in () if "learner" in stored.get("parts", {}) else ALGORITHMS:
+        if settings.keys() <= (defaults := Recipe.blank("", algorithm).settings).keys():
+            return defaults | settings
+    return settings
+
+
 def _settings(columns: Sequence[tuple[str, dict[str, Any]]]) -> list[Block]:
     """Those that differ, and the rest folded away."""
     names = dict.fromkeys(name for _, settings in columns for name in settings)
@@ -61,7 +72,7 @@ def _columns_of(arms: Sequence[dict[str, Any]]) -> list[tuple[str, dict[str, Any
     columns = []
     for arm in arms:
         own_code = no_parts | arm.get("parts", {}) | {"start_from": arm.get("start_from")}
-        columns.append((arm["name"], {"recipe": arm["recipe"]} | arm["settings"] | own_code))
+        columns.append((arm["name"], {"recipe": arm["recipe"]} | _all_settings(arm) | own_code))
     return columns
 
 
@@ -122,7 +133,7 @@ def _side_by_side(runs: dict[str, Run], studies: dict[str, Study]) -> list[Block
         ]
         blocks += ["## The runs side by side", Table(pd.DataFrame(rows).map(_cell))]
     if runs:
-        blocks += _settings([(title, run.config["settings"]) for title, run in runs.items()])
+        blocks += _settings([(title, _all_settings(run.config)) for title, run in runs.items()])
     return blocks
 
 
