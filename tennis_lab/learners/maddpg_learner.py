@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+import torch
 from torch import nn
 
 import tennis_agents as helper
@@ -69,7 +69,7 @@ class MaddpgLearner(LearnerWrapper):
     def metrics(self, observations: Array) -> Metrics:
         actions = np.where(self.action_mask, self.greedy_actions(observations), -np.inf)
         # A discrete agent is saturated where one choice has nearly all the probability.
-        likeliest = softmax(actions, axis=-1).max(axis=-1, keepdims=True)
+        likeliest = torch.tensor(actions).softmax(-1).amax(-1, keepdim=True).numpy()
         saturated = np.where(self.discrete[:, None], likeliest, np.abs(actions)) > SATURATED
         share = (saturated & self.action_mask).sum() / len(observations) / sum(self.action_sizes)
         return {

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import scipy  # It imports scipy.special only once that is used, which most runs never do.
 from numpy.typing import NDArray
-from scipy.special import erf, softmax
 
 Array = NDArray[np.float32]
 LEAKY_SLOPE, NORM_EPSILON = 0.01, 1e-5
@@ -28,9 +28,9 @@ ACTIVATIONS: dict[str, Callable[..., Array]] = {
     "tanh": np.tanh,
     "sigmoid": lambda x: 0.5 + 0.5 * np.tanh(0.5 * x),
     "silu": lambda x: x * (0.5 + 0.5 * np.tanh(0.5 * x)),
-    "gelu": lambda x: 0.5 * x * (1 + erf(x * 0.5**0.5)),
+    "gelu": lambda x: 0.5 * x * (1 + scipy.special.erf(x * 0.5**0.5)),
     "one_hot": one_hot,
-    "softmax": lambda x: softmax(x, axis=-1),
+    "softmax": lambda x: scipy.special.softmax(x, axis=-1),
 }
 CHOOSING = ("one_hot", "softmax")  # The last layer of a discrete actor, after its logits.
 # "scale" is x * weight + bias, which is what batch norm does once training is over.
@@ -62,7 +62,7 @@ class Layer:
         if self.kind == "linear":
             return x @ self.weight.T + self.bias
         if self.kind == "expectation":
-            probabilities = softmax(x.reshape(*x.shape[:-1], *self.weight.shape), axis=-1)
+            probabilities = ACTIVATIONS["softmax"](x.reshape(*x.shape[:-1], *self.weight.shape))
             return (probabilities * self.weight).sum(axis=-1) + self.bias
         if self.kind == "layer_norm":
             x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + NORM_EPSILON)

@@ -44,11 +44,13 @@ def _our_differences(module: ModuleType, path: Path, source: bytes) -> dict[str,
     live, describe = members(vars(module), module.__name__), Describer()
     fresh = _run_afresh(module.__name__, path, source)
     names = [*fresh, *(name for name in live if name not in fresh and "." in name)]
-    differing = {
-        name: live.get(name)
-        for name in names
-        if name not in live or name not in fresh or describe(live[name]) != describe(fresh[name])
-    }
+
+    def is_same(name: str) -> bool:
+        if name not in live or name not in fresh:
+            return False
+        return live[name] is fresh[name] or describe(live[name]) == describe(fresh[name])
+
+    differing = {name: live.get(name) for name in names if not is_same(name)}
     return {
         name: x
         for name, x in differing.items()
@@ -124,7 +126,7 @@ def running(module: ModuleType) -> Running:
     if not known:
         if recent and was_written(patches):
             return Running(source, patches, True)
-    elif definitions(earlier, True) != definitions(source, True):
+    elif earlier != source and definitions(earlier, True) != definitions(source, True):
         before = compare(module, path, earlier)
         if was_written(patches) or not was_written(before):  # IPython can update it in place.
             return Running(earlier, before, True)
