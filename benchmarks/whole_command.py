@@ -5,6 +5,7 @@
 It exits with 1 on a miss.
 """
 
+import os
 import statistics
 import subprocess
 import sys
@@ -32,7 +33,8 @@ def measure(seed: int) -> tuple[float, float, float, float]:
 
 
 if __name__ == "__main__":
-    measure(0)  # Fills numba's cache.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Containers often set it. Users do not.
+    measure(0)  # Fills the caches of Python and numba.
     rows = []
     for seed in SEEDS:
         whole, importing, solving, score = measure(seed)

@@ -357,7 +357,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def run() -> NoReturn:
     """The program itself. Its libraries make a million objects that live as long as it does, and
     looking them over for garbage would take seconds, at the start and again at the exit."""
-    gc.set_threshold(200_000)
+    gc.set_threshold(700_000)  # A little more than a start leaves alive.
     status = main()
     gc.freeze()
     sys.exit(status)

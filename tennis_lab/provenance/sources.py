@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-UNSAID = ("annotation", "returns", "type_comment", "kind", "ctx")  # These change no result.
+UNSAID = {"annotation", "returns", "type_comment", "kind", "ctx"}  # These change no result.
 
 
 def digest(description: Any) -> str:
@@ -20,19 +20,20 @@ def _is_prose(node: Any) -> bool:
 
 def _plain(node: Any) -> Any:
     """Empty parts are left out, since Pythons differ in which of them they have."""
-    if isinstance(node, list):
+    kind = type(node)
+    if kind is list:
         return [_plain(item) for item in node if not _is_prose(item)]
-    if isinstance(node, ast.Constant):
+    if kind is ast.Constant:
         return repr(node.value)
-    if isinstance(node, ast.JoinedStr):
+    if kind is ast.JoinedStr:
         return ["f", *(each for each in map(_plain, node.values) if each != "''")]
-    if isinstance(node, ast.AST):
-        parts = ((name, value) for name, value in ast.iter_fields(node) if name not in UNSAID)
-        return [
-            type(node).__name__,
-            *((name, _plain(x)) for name, x in parts if x not in (None, [])),
-        ]
-    return node
+    if not isinstance(node, ast.AST):
+        return node
+    parts: list[Any] = [kind.__name__]
+    for name in kind._fields:
+        if name not in UNSAID and (value := getattr(node, name, None)) not in (None, []):
+            parts.append((name, _plain(value)))
+    return parts
 
 
 def statements(body: list[ast.stmt], prefix: str = "") -> Iterator[tuple[str, Any]]:

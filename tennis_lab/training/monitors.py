@@ -4,8 +4,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.summary.writer.record_writer import RecordWriter
 from tqdm import tqdm
 
 from tennis_lab.learners.contract import Panels
@@ -44,6 +42,11 @@ class TensorBoard(Listener):
     """Every column of updates.csv, and the episodes' means, against steps."""
 
     def __init__(self, folder: Path, steps_so_far: int) -> None:
+        # Imported here, so that runs without TensorBoard start sooner.
+        from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        self.make_event = Event
         folder.mkdir(parents=True, exist_ok=True)
         # TensorBoard's own writer has a thread, whose turns slow a fast run down.
         self.writer = RecordWriter((folder / f"events.out.tfevents.{time.time_ns()}").open("wb"))
@@ -52,7 +55,7 @@ class TensorBoard(Listener):
         self._write(step=steps_so_far + 1, session_log={"status": SessionLog.START})
 
     def _write(self, **fields: Any) -> None:
-        self.writer.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        self.writer.write(self.make_event(wall_time=time.time(), **fields).SerializeToString())
         self.writer.flush()
 
     def on_report(self, loop: Loop, report: Report) -> None:
