@@ -16,7 +16,7 @@ run-training:
 
 # Meanwhile, the other core first compiles what Tennis.ipynb will need.
 run-report:
-	$(BIN)/python -c "from tennis_lab.learners.compiled.maddpg import compile_now; compile_now()"
+	$(BIN)/python -c "from tennis_lab.graphs.program import load_kernels; load_kernels()"
 	$(EXECUTE) --output-dir build Report.ipynb Tester.ipynb
 	$(BIN)/tennis evaluate tennis
 	$(BIN)/tennis report build/Report.ipynb --out build/report.html

@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 import tennis_agents as helper
 from tennis_agents import Array, setting
-from tennis_lab import EnvSpec
+from tennis_lab import EnvSpec, replayed
 
 
 @dataclass(frozen=True)
@@ -96,13 +96,16 @@ class SAC:
         self.normaliser = helper.Normaliser([range(agents)], sizes[0])
         self.steps = self.updates = 0
 
-    @torch.no_grad()
     def act(self, observations: Array, explore: bool = True) -> Array:
         if explore and self.steps < self.settings.warmup_steps:
             shape = (*observations.shape[:2], self.action_size)
             return self.rng.uniform(-1, 1, shape).astype(np.float32)
-        inputs = torch.from_numpy(observations)
-        return (self.actor.sample(inputs)[0] if explore else self.actor(inputs)).numpy()
+        return self.play(torch.from_numpy(observations), explore).numpy()
+
+    @replayed
+    @torch.no_grad()
+    def play(self, observations: Tensor, explore: bool) -> Tensor:
+        return self.actor.sample(observations)[0] if explore else self.actor(observations)
 
     def observe(self, *parts: Array) -> None:
         step = helper.Transition(*parts)
@@ -123,10 +126,15 @@ class SAC:
     def update(self) -> dict[str, float]:
         self.updates += 1
         batch = self.buffer.sample(self.settings.batch_size, self.rng)
+        metrics = self.descend([torch.from_numpy(part) for part in batch[:-1]])
+        return {name: value.item() for name, value in metrics.items()}
+
+    @replayed  # Tensors go in and come out, so a run can record this once and replay it.
+    def descend(self, batch: list[Tensor]) -> dict[str, Tensor]:
         observations, actions, rewards, next_observations, discounts, weights = (
-            torch.from_numpy(part).flatten(0, 1) for part in batch[:-1]
+            part.flatten(0, 1) for part in batch
         )
-        temperature = self.temperature["log"].exp().item()
+        temperature = self.temperature["log"].detach().exp()
 
         with torch.no_grad():
             next_actions, log_probabilities = self.actor.sample(next_observations)
@@ -140,7 +148,7 @@ class SAC:
         actions, log_probabilities = self.actor.sample(observations)
         values = self.values(self.critics, observations, actions).amin(dim=0)
         actor_loss = (weights * (temperature * log_probabilities - values)).mean()
-        entropy = -log_probabilities.mean().item()
+        entropy = -log_probabilities.detach().mean()
         surplus = entropy - self.settings.target_entropy * self.action_size
         loss = actor_loss + self.temperature["log"] * surplus
         helper.descend(self.actor_optimiser, loss, self.config)
@@ -148,7 +156,7 @@ class SAC:
         pairs = zip(self.target_critics.parameters(), self.critics.parameters(), strict=True)
         for target, online in pairs:
             target.lerp_(online.detach(), self.settings.soft_update)
-        return {"critic_loss": critic_loss, "actor_loss": actor_loss.item(), "entropy": entropy}
+        return {"critic_loss": critic_loss, "actor_loss": actor_loss.detach(), "entropy": entropy}
 
     def policy(self) -> nn.Module:
         return self.actor

@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tennis_lab import aliases
 from tennis_lab.shadowing import warn_if_unityagents_is_hidden
 
 if TYPE_CHECKING:
@@ -12,7 +11,8 @@ if TYPE_CHECKING:
     from tennis_lab.envs.registry import make_env, parallel_env
     from tennis_lab.evaluation.scoring import evaluate
     from tennis_lab.evaluation.watching import watch
-    from tennis_lab.learners.contract import Learner
+    from tennis_lab.graphs.engine import replayed
+    from tennis_lab.learners.base import Learner
     from tennis_lab.learners.dqn import DQN
     from tennis_lab.learners.mappo import MAPPO
     from tennis_lab.policies.loading import load
@@ -44,6 +44,7 @@ __all__ = [
     "open_run",
     "open_study",
     "parallel_env",
+    "replayed",
     "report",
     "study",
     "train",
@@ -54,7 +55,7 @@ _HOMES = {
     "DQN": "learners.dqn",
     "MAPPO": "learners.mappo",
     "EnvSpec": "envs.contract",
-    "Learner": "learners.contract",
+    "Learner": "learners.base",
     "Listener": "training.loop",
     "LiveScores": "display.live",
     "check_claims": "studies.claims",
@@ -67,6 +68,7 @@ _HOMES = {
     "open_run": "training.run",
     "open_study": "studies.results",
     "parallel_env": "envs.registry",
+    "replayed": "graphs.engine",
     "report": "studies.report",
     "study": "studies.runner",
     "train": "training.session",
@@ -74,7 +76,6 @@ _HOMES = {
     "watch": "evaluation.watching",
 }
 
-aliases.install()
 warn_if_unityagents_is_hidden()
 
 

@@ -3,14 +3,19 @@
 import hashlib
 import logging
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+import numpy as np
 from numba import njit
 from numba.core import event
+
+from tennis_lab.errors import SettingsError
 
 logger = logging.getLogger("tennis_lab")
 ROOT = Path(__file__).parents[1]
@@ -40,9 +45,37 @@ def _stamp(path: Path) -> str:
 @cache
 def _warn_of_no_cache() -> None:
     logger.warning(
-        "Numba finds no folder to write to, so every start will compile for up to a minute. "
+        "Numba finds no folder to write to, so every start will compile for some seconds. "
         "Set the environment variable NUMBA_CACHE_DIR to a folder that you can write to."
     )
+
+
+def _refusal(module: str, name: str) -> SettingsError:
+    return SettingsError(
+        f"{module}.{name} cannot be patched, since compiled code would not follow the change. Edit "
+        f"{sys.modules[module].__file__}, and restart Python."
+    )
+
+
+class _Unpatchable(ModuleType):
+    """Numba takes in a module's constants and functions once, and keeps them in its cache."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("__") and vars(self).get(name) is not value:
+            raise _refusal(self.__name__, name)
+        super().__setattr__(name, value)
+
+
+def _constants(function: Callable[..., Any]) -> dict[str, str]:
+    """Its module's numbers and arrays, which may have come from another module."""
+    found = {}
+    for name, value in function.__globals__.items():
+        if isinstance(value, np.ndarray):
+            value.flags.writeable = False
+            found[name] = value.tobytes().hex()
+        elif isinstance(value, int | float | tuple) and " at 0x" not in repr(value):
+            found[name] = repr(value)
+    return found
 
 
 def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -52,12 +85,24 @@ def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     compiled: Any = njit(**options)(function)
     if compiled is function:  # NUMBA_DISABLE_JIT is set.
         return function
+    sys.modules[function.__module__].__class__ = _Unpatchable
+    constants, compile_unchecked = _constants(function), compiled.compile
+
+    def compile_checked(signature: Any) -> Any:
+        """A patch can also go straight into a module's dict."""
+        for name, _ in constants.items() - _constants(function).items():
+            raise _refusal(function.__module__, name)
+        return compile_unchecked(signature)
+
+    compiled.compile = compile_checked
     try:
         compiled.enable_caching()
     except RuntimeError:
         _warn_of_no_cache()
     else:
-        compiled._cache._cache_file._source_stamp = _stamp(Path(function.__code__.co_filename))
+        source = _stamp(Path(function.__code__.co_filename))
+        values = hashlib.sha256(repr(constants).encode()).hexdigest()
+        compiled._cache._cache_file._source_stamp = source, values
     return compiled
 
 
@@ -68,7 +113,7 @@ class _Notice(event.Listener):
     def on_start(self, compiling: event.Event) -> None:
         if self.due and compiling.data["dispatcher"].__module__.startswith("tennis_lab."):
             self.due = False
-            print("Compiling for this machine, once. This takes up to a minute.", flush=True)
+            print("Compiling for this machine, once. This takes some seconds.", flush=True)
 
     def on_end(self, compiling: event.Event) -> None:
         pass

@@ -9,6 +9,7 @@ from support import ROOT
 
 import tennis_lab
 from tennis_lab.cli import main
+from tennis_lab.graphs.engine import Engine
 from tennis_lab.training.process import limited_threads
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -27,6 +28,18 @@ def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("UNITYAGENTS_BACKEND", raising=False)
     monkeypatch.delenv("UNITYAGENTS_ARMS", raising=False)
+
+
+@pytest.fixture(params=["torch", "compiled"])
+def each_engine(request):
+    with Engine(request.param):
+        yield
+
+
+@pytest.fixture
+def compiled():
+    with Engine("compiled"):
+        yield
 
 
 def shared(game):

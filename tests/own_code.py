@@ -58,6 +58,11 @@ class NotQuiteResidual(Residual):
         return torch.tanh(self.out(self.fc2(F.gelu(self.fc1(observations)))))
 
 
+class Branching(Residual):
+    def forward(self, observations):
+        return super().forward(observations if observations.max() < 1e6 else observations / 2)
+
+
 class CourseNoise(OUNoise):
     def draw(self, shape):
         return np.float32(random.random() + np.random.rand(*shape))

@@ -4,14 +4,18 @@ import re
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from tennis_agents import Transition
 from tennis_lab.learners.dqn import DQN
-from tennis_lab.learners.dqn_learner import DqnLearner
-from tennis_lab.learners.maddpg_learner import MaddpgLearner
+from tennis_lab.learners.dqn_learner import q_layers_of
+from tennis_lab.learners.maddpg.ensemble import Ensemble
+from tennis_lab.learners.maddpg.extended import make_agents
+from tennis_lab.learners.maddpg.learner import actors_of
+from tennis_lab.policies.policy import NetworkPolicy
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", "data/README.md", *sorted(f"docs/{x.name}" for x in ROOT.glob("docs/*.md"))]
@@ -79,9 +83,23 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
+def extended(observation_sizes, action_sizes, config, seed=0, roster=None, parts=None):
+    """The lab's MADDPG without a game."""
+    make = partial(make_agents, observation_sizes, action_sizes, roster=roster, handed_in=parts)
+    return (
+        Ensemble(make, config, seed) if getattr(config, "ensemble", 1) > 1 else make(config, seed)
+    )
+
+
 def policy_of(agents):
     """What a run would save of a learner that a test has built by hand."""
-    return (DqnLearner(agents) if isinstance(agents, DQN) else MaddpgLearner(agents, [])).policy()
+    if isinstance(agents, DQN):
+        return NetworkPolicy([q_layers_of(agents)], discrete=True)
+    if not isinstance(agents, Ensemble):
+        return NetworkPolicy(actors_of(agents))
+    first, *others = map(actors_of, agents.members)
+    further = [list(each) for each in zip(*others, strict=True)]
+    return NetworkPolicy(first, ensemble_actors=further, sides=agents.sides.tolist())
 
 
 def connections_of(process):

@@ -13,10 +13,10 @@ from mpe2 import simple_adversary_v3
 from PIL import Image
 from pytest import approx
 from support import BRIEF, flags
-from tennis_lab.training.rivalry import returns_are_opposed
 
 import tennis_lab
 from tennis_lab.envs.labels import join_label, split_label
+from tennis_lab.evaluation.rivalry import returns_are_opposed
 
 DECEPTION = "mpe2.simple_adversary_v3"
 OWN_GAME = """
@@ -97,7 +97,7 @@ def test_the_teams_of_two_runs_are_pitted_against_each_other(rivals, tennis):
         match = tennis_lab.load(given)
         owners = zip(match.actors, (first, second, second), strict=True)
         assert all((x[0].weight == y.actors[n][0].weight).all() for n, (x, y) in enumerate(owners))
-        assert list(map(len, match.spares)) == [0, 1, 1]
+        assert list(map(len, match.ensemble_actors)) == [0, 1, 1]
         assert match.sides[0] != match.sides[1] == match.sides[2]
     assert "adversary_reached" in tennis("evaluate", *paths, "--episodes", 10)[1]
 
@@ -129,7 +129,6 @@ def test_a_weight_file_cannot_choose_what_is_imported(rivals, refusal):
         ("--ddpg-agents enemy", "adversary_0, agent_0, agent_1"),
         ("--ensemble 11", "line-ups"),
         ("--ensemble 2 --prioritised", "prioritised"),
-        ("--infer-policies --engine compiled", "torch"),
         ("--env-arg colour=red", "colour"),
         ("--env-arg N", "NAME=VALUE"),
         ("--env mpe2.simple_nothing_v1", "cannot be imported"),

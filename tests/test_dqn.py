@@ -1,4 +1,4 @@
-"""DQN: numbers worked by hand, the compiled twin, and probes with known values."""
+"""DQN: numbers worked by hand, both engines, and probes with known values."""
 
 import io
 
@@ -10,12 +10,12 @@ from pytest import approx
 from support import policy_of
 
 from tennis_agents import Batch
-from tennis_lab.learners.compiled.dqn import CompiledDQN
+from tennis_lab.graphs.engine import Engine
 from tennis_lab.learners.dqn import DQN, project
 from tennis_lab.learners.q_networks import NoisyLinear, QNetwork
 from tennis_lab.learners.settings import DqnSettings
 
-ENGINES = pytest.mark.parametrize("kind", [DQN, CompiledDQN])
+ENGINES = pytest.mark.usefixtures("each_engine")
 SMALL = {"hidden": (12, 10), "batch_size": 16, "warmup_steps": 0, "updates_per_step": 1 / 16}
 SMALL |= {"value_min": -3.0, "value_max": 3.0, "atoms": 13, "copy_every": 4}
 SMALL |= {"epsilon_start": 0.3}
@@ -59,8 +59,8 @@ def test_the_projection_refuses_shapes_that_would_broadcast():
 
 @ENGINES
 @pytest.mark.parametrize(("double", "target"), [(False, 1 + 0.5 * 7), (True, 1 + 0.5 * 4)])
-def test_the_target_by_hand(kind, double, target):
-    agent = kind(1, 2, DqnSettings(hidden=(1,), double=double))
+def test_the_target_by_hand(double, target):
+    agent = DQN(1, 2, DqnSettings(hidden=(1,), double=double))
     for network, values in ((agent.network, [2.0, 1]), (agent.target, [4.0, 7])):
         network.head[0].weight.data.zero_()
         network.head[0].bias.data.copy_(torch.tensor(values))
@@ -86,16 +86,16 @@ def test_a_noisy_layer_by_hand():
 
 
 @ENGINES
-def test_hard_copies_come_on_time_and_soft_ones_at_once(kind):
+def test_hard_copies_come_on_time_and_soft_ones_at_once():
     def gap(agent):
         return (agent.target.head[0].weight - agent.network.head[0].weight).abs().max().item()
 
-    hard, gaps = kind(5, 3, DqnSettings(**SMALL)), []
+    hard, gaps = DQN(5, 3, DqnSettings(**SMALL)), []
     for step in range(6):
         play(hard, step, 1)
         gaps.append(gap(hard))
     assert [each == 0 for each in gaps] == [True, False, False, False, True, False]
-    soft = kind(5, 3, DqnSettings(**SMALL | SWITCHES["soft"]))
+    soft = DQN(5, 3, DqnSettings(**SMALL | SWITCHES["soft"]))
     play(soft, 0, 2)
     assert gap(soft) == approx(0.8 * soft.config.lr, rel=0.01)  # Adam's first step is its rate.
 
@@ -114,8 +114,10 @@ def play(agent, seed, steps=12):
 @pytest.mark.parametrize("name", SWITCHES | SHAPES)
 def test_the_engines_agree_and_the_policy_is_the_network(name):
     config = DqnSettings(**SMALL | (SWITCHES | SHAPES)[name])
-    plain, compiled = DQN(5, 3, config, 1), CompiledDQN(5, 3, config, 1)
-    for expected, actual in zip(play(plain, 0), play(compiled, 0), strict=True):
+    plain, compiled = DQN(5, 3, config, 1), DQN(5, 3, config, 1)
+    with Engine("compiled"):
+        replayed = play(compiled, 0)
+    for expected, actual in zip(play(plain, 0), replayed, strict=True):
         assert_allclose(actual, expected, rtol=1e-3, atol=5e-5)
     assert plain.updates == compiled.updates == 11
     seen = np.random.default_rng(0).standard_normal((20, 1, 5), np.float32)
@@ -125,16 +127,16 @@ def test_the_engines_agree_and_the_policy_is_the_network(name):
 @pytest.mark.parametrize("name", list(SWITCHES)[1:])
 def test_each_switch_changes_what_is_learnt(name):
     values = [
-        play(CompiledDQN(5, 3, DqnSettings(**SMALL | {"lr": 0.01} | each)), 0)[-1]
+        play(DQN(5, 3, DqnSettings(**SMALL | {"lr": 0.01} | each)), 0)[-1]
         for each in ({}, SWITCHES[name])
     ]
     assert np.abs(values[0] - values[1]).max() > 1e-4
 
 
 @ENGINES
-def test_state_carries_learning_on(kind):
+def test_state_carries_learning_on():
     config, file = DqnSettings(**SMALL | SWITCHES["all"]), io.BytesIO()
-    original, heir = kind(5, 3, config, 1), kind(5, 3, config, 2)
+    original, heir = DQN(5, 3, config, 1), DQN(5, 3, config, 2)
     play(original, 0)
     torch.save(original.state_dict(), file)
     heir.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
@@ -146,7 +148,7 @@ def probed(terminated, **settings):
     """One step, in which the action that matches the observation's sign pays 1."""
     quick = {"hidden": (32, 32), "batch_size": 64, "lr": 3e-3, "lr_end": 1e-4, "discount": 0.5}
     quick |= {"lr_decay_steps": 12_000, "warmup_steps": 500}
-    agent = CompiledDQN(1, 2, DqnSettings(**SMALL | quick | settings))
+    agent = DQN(1, 2, DqnSettings(**SMALL | quick | settings))
     rng, ended = np.random.default_rng(0), np.full((16, 1), terminated)
     for _ in range(800):
         seen, after = rng.choice(np.float32([-1, 1]), (2, 16, 1, 1))
@@ -159,7 +161,7 @@ def probed(terminated, **settings):
 
 @pytest.mark.parametrize("name", SWITCHES)
 @pytest.mark.parametrize(("terminated", "later"), [(True, 0), (False, 1)])
-def test_truncation_bootstraps_and_termination_does_not(name, terminated, later):
+def test_truncation_bootstraps_and_termination_does_not(name, terminated, later, compiled):
     assert probed(terminated, **SWITCHES[name]) == approx(np.eye(2) + later, abs=0.12)
 
 

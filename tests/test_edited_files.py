@@ -1,8 +1,8 @@
 """An edit to a file is what runs. Each test edits a copy, which a fresh interpreter imports."""
 
 import ast
-import json
 import multiprocessing
+import os
 import shutil
 from pathlib import Path
 
@@ -17,6 +17,7 @@ import importlib, logging, sys
 from pathlib import Path
 sys.path.insert(0, ".")
 logging.basicConfig(stream=sys.stdout, format="%(message)s")
+logging.getLogger("tennis_lab").addFilter(lambda record: "recipe" not in record.msg)
 import numpy as np, tennis_agents, tennis_lab
 from tennis_lab.errors import TennisError
 def train(*env, **changes):
@@ -47,12 +48,6 @@ def edited(old, new):
     return HELPER.replace(old, new)
 
 
-def test_the_recorded_digests_are_those_of_the_shipped_code():
-    from tennis_lab.learners.compiled import equality
-
-    assert json.loads(equality.RECORD.read_bytes()) == equality.present_digests()
-
-
 @pytest.mark.slow
 def test_comments_docstrings_and_line_endings_are_no_change_and_a_default_is_a_setting():
     helper = edited("# Replay\n", "# My notes\n\n\n").replace("The policy: one", "Mine: one")
@@ -64,9 +59,15 @@ def test_comments_docstrings_and_line_endings_are_no_change_and_a_default_is_a_s
 def test_an_edited_loss_and_layer_both_run_and_the_layer_is_saved_as_it_is():
     helper = edited(SQUARED, CUBED).replace("nn.ReLU()", "nn.LeakyReLU(0.3), nn.Dropout(0.1)")
     code = "print([x.slope for x in train().policy.actors[0] if x.kind == 'leaky_relu'])"
-    notice, ran, slopes = lines(code, helper)
-    assert notice.endswith("perceptron, critic_loss changed in tennis_agents.py.")
-    assert ran.startswith("ran torch") and slopes == "[0.3, 0.3]"
+    ran, slopes = lines(code, helper)
+    assert ran.startswith("ran compiled") and slopes == "[0.3, 0.3]"
+
+
+@pytest.mark.parametrize("layer", ["nn.Mish()", "nn.PReLU()"])
+def test_a_run_with_a_changed_network_loads_after_the_helper_is_edited_again(layer):
+    play = "print(tennis_lab.load('run')(np.ones((2, 24))).round(6).tolist())"
+    live = "print(train(out='run').policy(np.ones((2, 24))).round(6).tolist())"
+    assert lines(live, edited("nn.ReLU()", layer))[-1] == lines(play)[-1]
 
 
 @pytest.mark.slow
@@ -84,10 +85,10 @@ importlib.reload(tennis_agents)
 train()
 """)
     stale = "tennis_agents.py changed on disk after it was imported"
-    starts = [stale, "Using", "ran", "ran compiled", stale, "ran compiled", f"refused {stale}"]
-    starts += ["Using the torch engine", "ran torch"]
+    starts = [stale, "ran", "ran compiled", stale, "ran compiled", f"refused {stale}"]
+    starts += ["ran compiled"]
     assert [line[: len(start)] for line, start in zip(printed, starts, strict=True)] == starts
-    assert printed[3] == printed[5] and printed[3].split()[-1][:4] != printed[-1].split()[-1][:4]
+    assert printed[2] == printed[4] and printed[2].split()[-1][:4] != printed[-1].split()[-1][:4]
 
 
 @pytest.mark.slow
@@ -105,7 +106,7 @@ def test_a_study_runs_again_after_an_edit_to_the_helper_a_default_or_a_game():
     found += [lines("study(env='game')")[-1]]
     keys, engines = zip(*(line.split()[1:3] for line in found), strict=True)
     assert keys[0] == keys[1] and len(set(keys)) == 4 and all("out of budget" in x for x in found)
-    assert engines == ("compiled", "compiled", "torch", "compiled", "compiled")
+    assert engines == ("compiled",) * 5
     assert lines("import game\nedit('rules.py', '500', '7')\nstudy(env='game')")[-1].startswith(
         "refused rules.py changed on disk"
     )
@@ -121,6 +122,17 @@ def test_the_numba_cache_follows_a_file_that_compiled_code_calls():
     assert run_python(code) != before
 
 
+@pytest.mark.parametrize(
+    "patch", ["physics.GRAVITY *= 2", "vars(physics)['GRAVITY'] = 20.0", "physics._clip = min"]
+)
+def test_a_patch_to_compiled_code_is_refused_and_leaves_nothing_in_the_cache(patch, tmp_path):
+    code = f"from tennis_lab.envs.tennis import Tennis, physics; {patch}; Tennis()"
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    with pytest.raises(AssertionError, match="cannot be patched"):
+        run_python(code, env=environment)
+    assert not list(tmp_path.rglob("physics*.nbc"))
+
+
 def functions():
     for node in ast.parse(HELPER).body:
         for each in node.body if isinstance(node, ast.ClassDef) else [node]:
@@ -129,25 +141,24 @@ def functions():
 
 
 BROKEN_RUN = f"""
-import logging, sys
+import sys
 sys.path.insert(0, folder)
-logging.basicConfig(filename=folder + "/warnings")
 try:
     import tennis_lab
     tennis_lab.train(out=folder + "/run", **{SMALL | {"max_steps": 600}})
 except ZeroDivisionError:
     sys.exit(3)
 """
-# What a default run has no call for: resuming, target noise, and the user's own loop.
+# What a default run has no call for: resuming, and the user's own loop.
 NOT_CALLED = {
-    *(f"{x}.load_state_dict" for x in ("OUNoise", "ReplayBuffer", "Normaliser", "MADDPG")),
-    *("ReplayBuffer.abandon_episodes", "MADDPG.abandon_episodes", "MADDPG.smoothing_noise"),
-    *("MADDPG.squash", "MADDPG.actors", "MADDPG.networks_of", "with_normalisation"),
+    *(f"{x}.load_state_dict" for x in ("Stateful", "ReplayBuffer", "MADDPG")),
+    *("ReplayBuffer.abandon_episodes", "MADDPG.abandon_episodes", "Actor.set_extra_state"),
+    *("MADDPG.actors", "MADDPG.save", "MADDPG.load", "Normaliser.__call__"),
 }
 
 
 @pytest.mark.slow
-def test_a_default_train_notices_each_function_of_the_helper_being_broken(tmp_path):
+def test_a_default_train_runs_each_function_of_the_helper(tmp_path):
     starter, survived = multiprocessing.get_context("forkserver"), set()
     starter.set_forkserver_preload(PRELOADED)
     for name, first in functions():
@@ -161,5 +172,4 @@ def test_a_default_train_notices_each_function_of_the_helper_being_broken(tmp_pa
         assert process.exitcode in (0, 3)
         if process.exitcode == 0:
             survived.add(name)
-            assert f"{name} changed in tennis_agents.py" in (folder / "warnings").read_text()
     assert survived == NOT_CALLED

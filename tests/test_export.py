@@ -43,15 +43,17 @@ def test_exported_critics_give_the_learners_values_from_raw_inputs(tennis, late_
     run = tennis_lab.train(recipe="maddpg", late_actions=late_actions, **BRIEF)
     assert tennis("export", run.folder, "--critics", "--out", "out")[0] == 0
     game = tennis_lab.make_env("tennis", 4)
-    learner = make_learner(plan_to_resume(None, None, None, run, {})[1], game.spec, 0, "torch")
+    learner = make_learner(plan_to_resume(None, None, None, run, {})[1], game.spec, 0)
     learner.load_state_dict(read_tensors(run.folder / "checkpoint.pt")["loop"]["learner"])
     observations, actions = game.reset(), np.random.default_rng(0).random((4, 2, 2), np.float32)
 
     def b_first(array):
         return torch.tensor(array[:, [1, 0]].reshape(4, -1))
 
-    critic = learner.networks[1].critics[0]
-    expected = critic(b_first(learner.normaliser(observations)), b_first(actions)).detach() / 15
+    critic = learner.agents.networks[1].critics[0]
+    expected = (
+        critic(b_first(learner.agents.normaliser(observations)), b_first(actions)).detach() / 15
+    )
     inputs = torch.cat([b_first(observations), b_first(actions)], dim=1)
     (values,) = onnxruntime.InferenceSession("out/critic_1.onnx").run(
         None, {"inputs": inputs.numpy()}

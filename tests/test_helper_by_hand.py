@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 import torch
 from pytest import approx
+from support import extended, policy_of
 from torch import tensor
 
 import tennis_agents as helper
 from tennis_agents import MADDPG, Batch, Config
-from tennis_lab.learners.extended import ExtendedMADDPG
-from tennis_lab.learners.folding import actors_of
-from tennis_lab.policies.policy import NetworkPolicy
+from tennis_lab.learners.parts import Parts
 
 
 def test_td_target_trusts_the_lower_twin():
@@ -107,9 +106,10 @@ def test_target_smoothing_is_limited():
 
 def test_noise_decays_in_a_line_after_the_warm_up():
     config = Config(warmup_steps=100, noise_start=0.5, noise_end=0.1, noise_decay_steps=200)
-    assert [config.noise_at(n) for n in (0, 100, 200, 300, 999)] == approx(
-        [0.5, 0.5, 0.3, 0.1, 0.1]
-    )
+    agents, levels = MADDPG([1], [1], config), []
+    for agents.steps in (0, 100, 200, 300, 999):
+        levels.append(agents.noise_level)
+    assert levels == approx([0.5, 0.5, 0.3, 0.1, 0.1])
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_updates_begin_after_the_warm_up_and_keep_their_ratio():
 
 def test_normalisation_folds_into_the_first_layer():
     config = Config(warmup_steps=0, batch_size=8, updates_per_step=0.1)
-    agents = ExtendedMADDPG([3, 2], [1, 2], config)
+    agents = extended([3, 2], [1, 2], config)
     seen = feed(agents, np.random.default_rng(0), 100)
     assert agents.normaliser.mean == approx(5, abs=0.5)
     assert agents.normaliser.scale == approx(1 / 3, abs=0.05)
@@ -157,7 +157,7 @@ def test_normalisation_folds_into_the_first_layer():
     for given in (seen.astype(np.float32), far):
         folded = agents.actors()[1](tensor(given[:, 1, :2])).numpy()
         assert folded == approx(agents.act(given, explore=False)[:, 1], abs=1e-4)
-        saved = NetworkPolicy(actors_of(agents))(given)
+        saved = policy_of(agents)(given)
         assert saved == approx(agents.act(given, explore=False), abs=1e-4)
 
 
@@ -194,6 +194,46 @@ def test_parts_can_be_handed_in():
     assert (agents.act(seen) == 1).all()
     assert agents.networks[0].actor.layers[0].out_features == 5
     assert agents.networks[0].critics[0].layers[0].out_features == 7
+
+
+@pytest.mark.parametrize("kind", [torch.optim.RMSprop, torch.optim.SGD, torch.optim.AdamW])
+def test_any_optimiser_steps_and_its_hooks_are_called(kind):
+    class Other(MADDPG):
+        optimiser_class = kind
+
+    for agents in (Other([1, 1], [1, 1]), MADDPG([1, 1], [1, 1])):
+        calls, networks = [], agents.networks[0]
+        networks.actor_optimiser.register_step_post_hook(lambda *_, calls=calls: calls.append(1))
+        before = networks.critics[0].layers[-1].bias.item()
+        for _ in range(3):
+            agents.update(one_sample())
+        assert len(calls) == 3 and networks.critics[0].layers[-1].bias.item() != before
+
+
+def test_weights_that_lie_column_by_column_learn_as_others_do(each_engine):
+    def learnt(by_columns):
+        def make_actor(*sizes):
+            weight = (actor := helper.Actor(*sizes)).layers[0].weight
+            weight.data = weight.data.T.contiguous().T if by_columns else weight.data
+            return actor
+
+        config = Config(warmup_steps=0, batch_size=8, updates_per_step=0.25)
+        agents = extended([8], [2], config, parts=Parts(make_actor=make_actor))
+        feed(agents, np.random.default_rng(0), 6)
+        return agents.networks[0].actor.layers[0].weight.detach()
+
+    assert torch.allclose(learnt(True), learnt(False), atol=1e-5)
+
+
+@pytest.mark.parametrize("place", range(5))
+@pytest.mark.parametrize("envs", [1, 4])
+def test_a_transposed_part_of_a_step_is_refused(place, envs):
+    agents, shapes = MADDPG([3, 3], [5, 5]), [(2, 3), (2, 5), (2,), (2, 3), (2,)]
+    parts = [np.zeros((envs, *shape)) for shape in shapes]
+    parts[place] = parts[place].T if envs > 1 or parts[place].ndim == 3 else np.zeros(3)
+    with pytest.raises(ValueError, match="must have shape"):
+        agents.observe(*parts)
+    assert len(agents.buffer) == agents.steps == 0
 
 
 def test_unequal_agents_cannot_share_weights():

@@ -8,11 +8,12 @@ from support import ROOT
 BASE = {"errors", "files", "values", "compiling", "provenance"}
 ENVS = BASE | {"envs", "display"}
 POLICIES = ENVS | {"policies", "tennis_agents"}
-LEARNERS = POLICIES | {"learners"}
+LEARNERS = POLICIES | {"learners", "graphs"}
 TRAINING = LEARNERS | {"recipes", "evaluation", "training"}
 ALLOWED = {
     "tennis_agents.py": set(),
     "tennis_lab/display": {"display"},
+    "tennis_lab/graphs": {"graphs", "compiling", "errors"},
     "tennis_lab/envs": ENVS,
     "tennis_lab/policies": POLICIES,
     "tennis_lab/learners": LEARNERS,

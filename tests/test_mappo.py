@@ -7,6 +7,7 @@ from pytest import approx
 
 import tennis_lab
 from tennis_lab.envs.contract import AgentSpec, EnvSpec
+from tennis_lab.graphs.engine import Engine
 from tennis_lab.learners.mappo import MAPPO, PpoSettings, advantages_of, clipped_loss
 
 SMALL = {"actor_hidden": (16,), "critic_hidden": (16,), "rollout_steps": 128, "lr": 1e-2}
@@ -45,7 +46,7 @@ def test_advantages_by_hand(terminated, continues, expected):
 def test_the_clipped_loss_by_hand():
     ratios, advantages = torch.tensor([1.5, 1.5, 0.5, 0.5]), torch.tensor([1.0, -1, 1, -1])
     log_ratios = ratios.log().requires_grad_()
-    (loss := clipped_loss(log_ratios, advantages, 0.2)).backward()
+    (loss := clipped_loss(log_ratios, advantages, 0.2).mean()).backward()
     assert loss.item() == approx(-(1.2 - 1.5 + 0.5 - 0.8) / 4)
     assert log_ratios.grad.tolist() == approx([0, 1.5 / 4, -0.5 / 4, 0])
 
@@ -62,7 +63,7 @@ def test_log_probabilities_are_those_of_pytorchs_distributions():
     parts = [torch.distributions.Categorical(logits=logits[:, x]) for x in ([0, 2], [3, 4])]
     logs, entropy = group.log_probabilities(inputs, legal, actions)
     assert torch.allclose(logs, parts[0].logits[:, 1] + parts[1].logits[:, 0])
-    assert torch.allclose(entropy, (parts[0].entropy() + parts[1].entropy()).mean())
+    assert torch.allclose(entropy, parts[0].entropy() + parts[1].entropy())
 
 
 def test_rescaling_leaves_the_values_alone():
@@ -138,6 +139,22 @@ def test_only_a_centralised_critic_knows_what_its_agent_cannot_see(settings, inp
         agents.observe(seen, actions, signs.repeat(2, 1), seen, YES, NO, YES)
         agents.learn()
     assert [value(agents, inputs(x)) for x in (-1, 1)] == approx([-knows, +knows], abs=0.3)
+
+
+def test_one_graph_serves_however_many_agents_have_left():
+    found = []
+    for mode in ("torch", "compiled"):
+        agents, rng = learner(*pair(3, 4, "discrete"), lr=1e-3), np.random.default_rng(0)
+        with Engine(mode) as engine:
+            for seen in rng.random((40, 32, 2, 3), "f4"):
+                agents.observe(
+                    seen, agents.act(seen), seen[..., 0], seen, NO, NO, seen[..., 1] < 0.8
+                )
+                agents.learn()
+        found.append(torch.cat([x.detach().flatten() for x in agents.groups[0].parameters()]))
+    assert torch.allclose(*found, atol=1e-4) and {len(x.graphs) for x in engine.steps.values()} == {
+        1
+    }
 
 
 def test_rivals_share_neither_weights_nor_rewards():

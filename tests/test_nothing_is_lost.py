@@ -197,15 +197,16 @@ def test_a_table_that_cannot_be_read_is_named_and_left_alone(spoil, cause):
         repr(tennis_lab.open_study("study"))
 
 
-def test_emptying_a_studys_runs_keeps_its_tables():
+def test_results_that_only_a_studys_tables_hold_are_kept_when_it_is_run_again():
     shutil.copytree(STORED / "study", "study")
     Path("study/runs").mkdir(exist_ok=True)
     for folder in Path("study/runs").iterdir():
         shutil.rmtree(folder)
     stored = tennis_lab.open_study(STORED / "study")
-    again = tennis_lab.study(seeds=1, out="study", **stored.plan["arms"][0]["settings"])
-    assert again.runs[stored.runs.columns].equals(stored.runs)
-    assert again.curves.equals(stored.curves) and not list(Path("study").rglob("*.pt"))
+    tennis_lab.study(seeds=1, out="study", **stored.plan["arms"][0]["settings"])
+    kept = json.loads(Path(f"study/runs/{stored.runs['key'][0]}-seed0/result.json").read_bytes())
+    assert kept["evaluation"] == stored.runs["evaluation"][0]
+    assert len(kept["curve"]) == len(stored.curves)
 
 
 @pytest.mark.parametrize(

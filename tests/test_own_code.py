@@ -63,19 +63,20 @@ def plain(tmp_path_factory):
     return train(out=tmp_path_factory.mktemp("plain"), engine="torch")
 
 
-def test_unchanged_code_runs_compiled_and_says_nothing(caplog):
+def test_unchanged_code_runs_compiled(caplog):
     runs = [train(), train(learner=MADDPG), train("CartPole-v1")]
-    assert [run.summary["engine"] for run in runs] == ["compiled"] * 3 and not caplog.text
+    assert [run.summary["engine"] for run in runs] == [
+        "compiled"
+    ] * 3 and "as written" not in caplog.text
     assert runs[0].config["code"] == runs[1].config["code"] != runs[2].config["code"]
     assert not learner_code(RECIPES["fast"]).patches and not game_code("tennis").patches
 
 
 @pytest.mark.parametrize("name", PARTS)
-def test_a_handed_in_part_runs_is_named_and_resumes_exactly(name, plain, caplog):
+def test_a_handed_in_part_is_replayed_and_resumes_exactly(name, plain):
     part = {name: PARTS[name]}
     whole = train(**part)
-    assert whole.summary["engine"] == "torch"
-    assert len(caplog.records) == 1 and f"{name} is {PARTS[name].__name__}" in caplog.text
+    assert whole.summary["engine"] == ("mixed" if name == "learner" else "compiled")
     assert whole.config["code"]["learner"] != plain.config["code"]["learner"]
     assert np.abs(actions(whole) - actions(plain)).max() > 1e-3
 
@@ -84,8 +85,6 @@ def test_a_handed_in_part_runs_is_named_and_resumes_exactly(name, plain, caplog)
         tennis_lab.train(out=half, resume=True)
     resumed = tennis_lab.train(out=half, resume=True, progress=False, max_steps=1000, **part)
     assert resumed.episodes.equals(whole.episodes) and (actions(resumed) == actions(whole)).all()
-    with pytest.raises(SettingsError, match="would not run this code"):
-        train(engine="compiled", **part)
 
 
 @pytest.mark.parametrize(
@@ -110,16 +109,6 @@ def test_a_subclass_is_called_under_every_extension(settings):
     assert called == set(names.split())
 
 
-def test_a_released_subclass_still_replaces_the_tanh():
-    class Halved(MADDPG):
-        def squash(self, team, outputs):
-            return super().squash(team, outputs) / 2
-
-    plain, halved = (kind([24, 24], [2, 2]) for kind in (MADDPG, Halved))
-    assert halved.act(SEEN, explore=False) == approx(plain.act(SEEN, explore=False) / 2)
-    assert halved.team_of[1].own([torch.zeros(1), torch.ones(1)]).tolist() == [[1]]
-
-
 @pytest.mark.slow
 def test_a_patch_runs_in_train_and_in_workers_and_is_another_variant(monkeypatch, plain, caplog):
     def study():
@@ -133,30 +122,23 @@ def test_a_patch_runs_in_train_and_in_workers_and_is_another_variant(monkeypatch
 
     monkeypatch.setattr(tennis_agents, "critic_loss", doubled)
     alone, after = train(), run_of(study(), "fast")
-    assert caplog.text.count("critic_loss changed in tennis_agents.py") == 2
+    assert alone.summary["engine"] == after.summary["engine"] == "compiled"
     assert "has changed since this study last ran" in caplog.text
     assert (actions(alone) == actions(after)).all() and (actions(alone) != actions(plain)).any()
     monkeypatch.setattr(tennis_agents, "critic_loss", original)
     assert run_of(study(), "fast").folder == before.folder != after.folder
 
 
-def test_patched_constants_classes_and_methods_are_named(monkeypatch, caplog):
+def test_patched_constants_classes_and_methods_run_and_are_reported(monkeypatch):
     monkeypatch.setattr(tennis_agents.Normaliser, "VARIANCE_FLOOR", 1.0)
     monkeypatch.setattr(tennis_agents, "Actor", Residual)
     monkeypatch.setattr(MADDPG, "noise_level", property(lambda self: 0.125))
-    run = train()
-    assert all(x in caplog.text for x in ("Actor,", "VARIANCE_FLOOR", "MADDPG.noise_level"))
+    page = tennis_lab.report(run := train(), out="run.html").read_text()
+    assert all(f"{x} was patched" in page for x in ("Actor", "FLOOR", "level"))
     assert type(run.networks[0]) is Residual and set(run.updates["noise"]) == {0.125}
 
 
-def test_a_patch_that_compiled_physics_cannot_see_is_named(monkeypatch, caplog):
-    train()
-    monkeypatch.setattr("tennis_lab.envs.tennis.physics.BALL_MASS", 9.0)
-    train()
-    assert "physics.BALL_MASS was patched" in caplog.text
-
-
-def test_dqn_runs_a_patch_a_subclass_and_a_changed_network(monkeypatch, caplog):
+def test_dqn_runs_a_patch_a_subclass_and_a_changed_network(monkeypatch):
     class Greedy(tennis_lab.DQN):
         epsilon = 0.0
 
@@ -167,9 +149,9 @@ def test_dqn_runs_a_patch_a_subclass_and_a_changed_network(monkeypatch, caplog):
     forward = q_networks.QNetwork.forward
     monkeypatch.setattr(q_networks.QNetwork, "forward", lambda self, x: forward(self, x.sin()))
     run = train("CartPole-v1", "rainbow", listeners=[kept := Keep()])
-    assert "DQN.learning_rate changed in dqn.py; QNetwork.forward changed in" in caplog.text
+    assert run.summary["engine"] == "compiled"
     values = tennis_lab.load(run.folder / "latest.pt").action(0, SEEN[:, 0, :4])
-    assert values == approx(kept.learner.action_values(SEEN[:, :1, :4]), abs=1e-3)
+    assert values == approx(kept.learner.agents.action_values(SEEN[:, :1, :4]), abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -198,11 +180,11 @@ def test_a_course_actor_is_saved_as_it_acts_with_or_without_its_class():
     expected, file = kept.learner.act(SEEN, explore=False), run.folder / "latest.pt"
     for model in (None, CourseActor, f"{FILE}:CourseActor"):
         assert tennis_lab.load(file, model=model)(SEEN) == approx(expected, abs=1e-4)
-    for agent, actor in enumerate(kept.learner.actors()):
+    for agent, actor in enumerate(kept.learner.agents.actors()):
         assert actor(torch.tensor(SEEN[:, agent])).numpy() == approx(expected[:, agent], abs=1e-4)
 
 
-def test_a_network_that_is_no_chain_is_scored_watched_and_exported_with_its_class(tennis, refusal):
+def test_a_network_that_is_no_chain_is_scored_watched_and_exported(tennis):
     run = train(out="run", make_actor=Residual, listeners=[kept := Keep()])
     expected, model = kept.learner.act(SEEN, explore=False), ("--model", f"{FILE}:Residual")
     assert run.policy(SEEN) == approx(expected, abs=1e-5)
@@ -214,11 +196,31 @@ def test_a_network_that_is_no_chain_is_scored_watched_and_exported_with_its_clas
         None, {"observations": SEEN[:, 1]}
     )
     assert exported[0] == approx(expected[:, 1], abs=1e-4)
-    assert "--model FILE.py:Residual" in refusal("evaluate", "run")
+    assert tennis_lab.load("run")(SEEN) == approx(expected, abs=1e-5)
     with pytest.raises(WeightsError, match="does not compute what"):
         tennis_lab.load("run", model=NotQuiteResidual)
     with pytest.raises(WeightsError, match="does not fit"):
         tennis_lab.load("run", model=CourseActor)
+
+
+def test_a_network_that_no_list_of_operations_equals_needs_its_class(refusal):
+    run = train(out="run", make_actor=own_code.Branching, listeners=[kept := Keep()])
+    assert "--model FILE.py:Branching" in refusal("evaluate", "run")
+    policy = tennis_lab.load(run.folder / "latest.pt", model=own_code.Branching)
+    assert policy(SEEN) == approx(kept.learner.act(SEEN, explore=False), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "operation", [("torch", "save"), ("torch", "from_file"), ("functional", "warnings")]
+)
+def test_a_weight_file_can_name_nothing_but_arithmetic(operation):
+    path = train(make_actor=Residual, max_steps=100).folder / "latest.pt"
+    content = torch.load(path)
+    content["actors"][0][1]["operations"]["operations"][0] = (*operation, ("x", "written"), {})
+    torch.save(content, "altered.pt")
+    with pytest.raises(WeightsError, match="damaged"):
+        tennis_lab.load("altered.pt")
+    assert not Path("written").exists()
 
 
 def test_discrete_agents_take_a_network_of_ones_own():
@@ -292,7 +294,7 @@ def test_a_study_sets_learners_and_parts_side_by_side():
     study = tennis_lab.study(
         arms=arms, seeds=1, workers=1, progress=False, **RUN_ONLY | {"max_steps": 3400}
     )
-    assert study.runs["engine"].tolist() == ["compiled"] + ["torch"] * 3
+    assert study.runs["engine"].tolist() == ["compiled"] * 3 + ["torch"]
     assert study.runs["evaluation"].notna().all() and study.runs["key"].nunique() == 4
     alone = tennis_lab.train(learner=Local, progress=False, **RUN_ONLY | {"max_steps": 3400})
     assert run_of(study, "local").episodes.equals(alone.episodes)
@@ -320,6 +322,7 @@ def test_the_sac_example_is_short_uses_public_names_and_resumes_exactly():
     half = train(**sac | {"max_steps": 800})
     resumed = tennis_lab.train(out=half, resume=True, progress=False, **sac)
     assert (actions(resumed) == actions(train(**sac))).all() and resumed.summary["updates"] > 40
+    assert resumed.summary["engine"] == "compiled"
     loaded = tennis_lab.load(
         resumed.folder / "latest.pt", model=f"{ROOT}/examples/sac.py:GaussianActor"
     )

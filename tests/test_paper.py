@@ -2,38 +2,34 @@
 
 import dataclasses
 import io
-from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
 from pytest import approx
-from support import policy_of
+from support import extended, policy_of
 
 import tennis_lab
-from tennis_agents import MADDPG
-from tennis_lab.learners.compiled.maddpg import CompiledMADDPG
-from tennis_lab.learners.ensemble import Ensemble
-from tennis_lab.learners.extended import ExtendedMADDPG, extended
-from tennis_lab.learners.inferring import InferredPolicies, imitation_loss
+from tennis_lab.graphs.engine import Engine
+from tennis_lab.learners.maddpg.inferring import imitation_loss
 from tennis_lab.learners.roster import Roster
 from tennis_lab.learners.settings import MaddpgSettings
 from tennis_lab.recipes.catalogue import RECIPES
 
 SMALL = {"actor_hidden": (16,), "critic_hidden": (24, 16), "batch_size": 16, "warmup_steps": 0}
 PROBE = SMALL | {"batch_size": 64, "reward_scale": 1.0, "warmup_steps": 500, "actor_lr": 3e-3}
-InferringMADDPG = extended(MADDPG, InferredPolicies)
 SIZES = [3, 2, 3], [3, 2, 3]
-ENGINES = pytest.mark.parametrize("kind", [ExtendedMADDPG, CompiledMADDPG])
+ENGINES = pytest.mark.usefixtures("each_engine")
 
 
 def play(agents, steps=12, pay=None, seed=0):
     """One-step episodes, in which each agent sees random signs."""
     rng, results = np.random.default_rng(seed), []
-    shape = (16, len(agents.agents))
+    sized = getattr(agents, "player", agents)
+    shape = (16, len(sized.agents))
     for _ in range(steps):
-        seen, after = rng.choice(np.float32([-1, 1]), (2, *shape, max(agents.observation_sizes)))
+        seen, after = rng.choice(np.float32([-1, 1]), (2, *shape, max(sized.observation_sizes)))
         actions = agents.act(seen)
         rewards = np.broadcast_to(pay(seen, actions), shape) if pay else rng.random(shape) / 10
         over = np.full(shape, bool(pay))
@@ -49,20 +45,24 @@ def play(agents, steps=12, pay=None, seed=0):
         (Roster(discrete=[1], local=[0]), {"target_noise": 0.3, "twin_critics": True}),
         (Roster(discrete=[0, 2], groups=[[0, 2]], local=[1]), {"reward_power": 0.5}),
         (Roster(discrete=[1], sides=[0, 1, 0]), {"ensemble": 2, "n_steps": 2}),
+        (
+            Roster(discrete=[1]),
+            {"infer_policies": True, "batch_per_agent": True, "prioritised": True},
+        ),
     ],
 )
 def test_the_engines_agree(roster, settings):
     config, found = MaddpgSettings(**SMALL | settings), []
-    for kind in (ExtendedMADDPG, CompiledMADDPG):
-        make = partial(Ensemble, kind) if config.ensemble > 1 else kind
-        found.append(play(make(*SIZES, config, 3, roster)))
+    for mode in ("torch", "compiled"):
+        with Engine(mode):
+            found.append(play(extended(*SIZES, config, 3, roster)))
     for expected, actual in zip(*found, strict=True):
         assert_allclose(actual, expected, rtol=1e-3, atol=2e-5)
 
 
 @ENGINES
-def test_a_discrete_agent_explores_by_its_softmax_and_plays_its_best(kind):
-    agents = kind([1], [3], MaddpgSettings(**SMALL), 0, Roster(discrete=[0]))
+def test_a_discrete_agent_explores_by_its_softmax_and_plays_its_best():
+    agents = extended([1], [3], MaddpgSettings(**SMALL), 0, Roster(discrete=[0]))
     last = agents.networks[0].actor.layers[-1]
     last.weight.data.zero_()
     last.bias.data.copy_(torch.tensor([0.2, 0.5, 0.3]).log() + 50)
@@ -72,14 +72,14 @@ def test_a_discrete_agent_explores_by_its_softmax_and_plays_its_best(kind):
     assert agents.act(seen[0], explore=False).tolist() == [[0, 1, 0]]
 
 
-@pytest.mark.parametrize("kind", [CompiledMADDPG, InferringMADDPG])
-def test_a_discrete_and_a_continuous_agent_find_their_best_actions(kind):
+@pytest.mark.parametrize("infer", [False, True])
+def test_a_discrete_and_a_continuous_agent_find_their_best_actions(infer, compiled):
     def pay(seen, actions):
         chose_right = np.where(seen[:, 0, 0] > 0, actions[:, 0, 2], actions[:, 0, 0])
         return np.stack([chose_right, -((actions[:, 1, 0] - seen[:, 1, 0] / 2) ** 2)], axis=1)
 
-    settings = MaddpgSettings(**PROBE, infer_policies=kind is InferringMADDPG)
-    agents = kind([1, 1], [3, 1], settings, 0, Roster(discrete=[0]))
+    settings = MaddpgSettings(**PROBE, infer_policies=infer)
+    agents = extended([1, 1], [3, 1], settings, 0, Roster(discrete=[0]))
     play(agents, 400, pay)
     seen = np.float32([[[1], [-1]], [[-1], [1]]])
     best = np.array([[[0, 0, 1], [-0.5, 0, 0]], [[1, 0, 0], [0.5, 0, 0]]])
@@ -87,7 +87,7 @@ def test_a_discrete_and_a_continuous_agent_find_their_best_actions(kind):
 
 
 def test_groups_share_one_network_and_a_ddpg_agent_sees_only_itself():
-    agents = ExtendedMADDPG(*SIZES, MaddpgSettings(**SMALL), 0, Roster(groups=[[0, 2]], local=[1]))
+    agents = extended(*SIZES, MaddpgSettings(**SMALL), 0, Roster(groups=[[0, 2]], local=[1]))
     play(agents)
     assert agents.seen_by == [[0, 2, 1], [1], [2, 0, 1]]
     actions = policy_of(agents)(np.ones((3, 3)))
@@ -95,7 +95,7 @@ def test_groups_share_one_network_and_a_ddpg_agent_sees_only_itself():
 
 
 def test_the_root_of_a_reward_keeps_its_sign_and_scale():
-    agents = ExtendedMADDPG([1, 1], [1, 1], MaddpgSettings(reward_power=0.5, reward_scale=10.0))
+    agents = extended([1, 1], [1, 1], MaddpgSettings(reward_power=0.5, reward_scale=10.0))
     agents.observe([[0], [0]], [[0], [0]], [-4, 0.25], [[0], [0]], [True, True])
     assert agents.buffer.sample(1, agents.rng).rewards[0] == approx([-20, 5])
 
@@ -108,12 +108,12 @@ def test_the_imitation_loss_by_hand():
 
 
 def test_an_inferred_policy_follows_what_is_seen_and_never_asks_the_other_actor():
-    agents = InferringMADDPG(
+    agents = extended(
         [1, 1], [1, 1], MaddpgSettings(**PROBE | {"soft_update": 0.2, "infer_policies": True})
     )
     agents.act = lambda seen: seen * np.float32([[0.5], [-0.7]])
     play(agents, 300)
-    agents.observers, seen = [0], [torch.ones(1, 1)] * 2
+    agents.inferred.observers, seen = [0], [torch.ones(1, 1)] * 2
     own, other = agents.next_actions(seen)
     assert own.item() == agents.networks[0].target_actor(seen[0]).item()
     assert other.item() == approx(-0.7, abs=0.05)
@@ -123,7 +123,7 @@ def marked_ensemble(**settings):
     """Sub-policy k always plays k / 4, and nothing is learnt."""
     quiet = {"ensemble": 3, "noise_start": 0.0, "noise_end": 0.0, "updates_per_step": 1e-9}
     config = MaddpgSettings(**SMALL | quiet | settings)
-    agents = Ensemble(CompiledMADDPG, [1] * 3, [1] * 3, config, 0, Roster(sides=[0, 1, 1]))
+    agents = extended([1] * 3, [1] * 3, config, 0, Roster(sides=[0, 1, 1]))
     for number, member in enumerate(agents.members):
         for networks in member.networks:
             networks.actor.layers[-1].weight.data.zero_()
@@ -157,21 +157,19 @@ def test_a_draw_lasts_for_an_episode_in_training_and_in_play():
         assert (second[:, 1] == second[:, 2]).all() and (second[:, 0] != second[:, 1]).any()
 
 
-def test_every_sub_policy_learns():
+def test_every_sub_policy_learns(compiled):
     config = MaddpgSettings(**PROBE | {"ensemble": 2})
-    agents = Ensemble(CompiledMADDPG, [1, 1], [1, 1], config, 0, Roster())
+    agents = extended([1, 1], [1, 1], config, 0, Roster())
     play(agents, 400, lambda seen, actions: -((actions - seen / 2)[..., 0] ** 2))
     played = policy_of(agents)(np.tile([[1.0], [-1]], (50, 1, 1)))[..., 0]
     assert played == approx(np.tile([0.5, -0.5], (50, 1)), abs=0.15)
     assert len(np.unique(played[:, 0].round(5))) == 2
 
 
-@pytest.mark.parametrize("make", [InferringMADDPG, partial(Ensemble, CompiledMADDPG)])
-def test_state_carries_learning_on(make):
-    config = MaddpgSettings(
-        **SMALL, **{"infer_policies": True} if make is InferringMADDPG else {"ensemble": 2}
-    )
-    original, heir = (make(*SIZES, config, seed, Roster(discrete=[1])) for seed in (1, 2))
+@pytest.mark.parametrize("settings", [{"infer_policies": True}, {"ensemble": 2}])
+def test_state_carries_learning_on(settings, compiled):
+    config = MaddpgSettings(**SMALL, **settings)
+    original, heir = (extended(*SIZES, config, seed, Roster(discrete=[1])) for seed in (1, 2))
     play(original)
     torch.save(original.state_dict(), file := io.BytesIO())
     heir.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
@@ -186,17 +184,11 @@ def test_an_ensembles_warm_up_of_episodes_comes_to_an_end():
     assert set((4 * agents.act(seen)).round(4).ravel()) == {0, 1, 2}
 
 
-@pytest.mark.parametrize(
-    ("kind", "setting"),
-    [
-        (InferringMADDPG, "infer_policies"),
-        (ExtendedMADDPG, "batch_per_agent"),
-        (CompiledMADDPG, "batch_per_agent"),
-    ],
-)
-def test_a_priority_is_the_sum_of_every_agents_error_when_they_take_turns(kind, setting):
+@ENGINES
+@pytest.mark.parametrize("setting", ["infer_policies", "batch_per_agent"])
+def test_a_priority_is_the_sum_of_every_agents_error_when_they_take_turns(setting):
     still = {"actor_lr": 1e-12, "critic_lr": 1e-12, "reward_scale": 1.0, "priority_exponent": 1.0}
-    agents = kind(
+    agents = extended(
         [1, 1], [1, 1], MaddpgSettings(**SMALL | still | {setting: True}, prioritised=True)
     )
     agents.observe([[0], [0]], [[0], [0]], [30, -4], [[0], [0]], [True, True])
@@ -205,8 +197,8 @@ def test_a_priority_is_the_sum_of_every_agents_error_when_they_take_turns(kind, 
 
 
 @ENGINES
-def test_the_normaliser_passes_over_agents_that_are_out_of_the_game(kind):
-    agents = kind([1, 1, 1], [1, 1, 1], MaddpgSettings(**SMALL))
+def test_the_normaliser_passes_over_agents_that_are_out_of_the_game():
+    agents = extended([1, 1, 1], [1, 1, 1], MaddpgSettings(**SMALL))
     for seen, alive in (([4, 6, 0], [1, 1, 0]), ([8, 0, 0], [1, 0, 0])):
         agents.observe(seen, [0] * 3, [0] * 3, seen, [False] * 3, alive=alive)
     assert agents.normaliser.mean[:, 0].tolist() == [6, 6, 0]
@@ -218,10 +210,10 @@ REFERENCE = (
 )
 
 
-def reference_learner(kind, **changes):
+def reference_learner(**changes):
     settings = dataclasses.replace(REFERENCE, **changes)
     agents, rng = (
-        kind([3, 11], [3, 5], settings, 0, Roster(discrete=[0, 1])),
+        extended([3, 11], [3, 5], settings, 0, Roster(discrete=[0, 1])),
         np.random.default_rng(0),
     )
     for _ in range(4):
@@ -234,7 +226,7 @@ def reference_learner(kind, **changes):
 
 
 def test_the_reference_plays_soft_samples_from_xavier_weights():
-    agents, seen, actions = reference_learner(ExtendedMADDPG)
+    agents, seen, actions = reference_learner()
     assert actions.sum(axis=2) == pytest.approx(1) and not actions[:, 0, 3:].any()
     assert actions[:, 1].min() > 0 and actions.max() < 1
     logits = agents.networks[1].actor.layers(torch.from_numpy(seen[:, 1]))
@@ -247,7 +239,7 @@ def test_the_reference_plays_soft_samples_from_xavier_weights():
 def test_the_reference_clips_each_tensor_by_itself():
     norms = []
     for most in (None, 0.5):
-        agents = reference_learner(ExtendedMADDPG, max_tensor_norm=most)[0]
+        agents = reference_learner(max_tensor_norm=most)[0]
         agents.replay()
         norms.append([x.grad.norm().item() for x in agents.networks[0].critics.parameters()])
     assert max(norms[0]) > 1 and norms[1] == pytest.approx(np.minimum(norms[0], 0.5), rel=1e-4)
@@ -255,9 +247,10 @@ def test_the_reference_clips_each_tensor_by_itself():
 
 def test_both_engines_follow_the_reference_procedure_alike():
     found = []
-    for kind in (ExtendedMADDPG, CompiledMADDPG):
-        agents, seen, _ = reference_learner(kind, actor_lr=1e-3, critic_lr=1e-3)
-        losses = [agents.replay()[:2] for _ in range(5)]
+    for mode in ("torch", "compiled"):
+        with Engine(mode):
+            agents, seen, _ = reference_learner(actor_lr=1e-3, critic_lr=1e-3)
+            losses = [agents.replay()[:2] for _ in range(5)]
         found.append(np.concatenate([np.ravel(losses), agents.act(seen).ravel()]))
     assert found[0] == pytest.approx(found[1], rel=2e-3, abs=2e-4)
 

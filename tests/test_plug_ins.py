@@ -6,21 +6,21 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from support import numbered_step, policy_of
+from support import extended, numbered_step, policy_of
 
 from tennis_agents import critic_loss
-from tennis_lab.learners.compiled.maddpg import CompiledMADDPG
-from tennis_lab.learners.extended import ExtendedMADDPG
+from tennis_lab.envs.tennis import SPEC
+from tennis_lab.learners.off_policy import OffPolicyLearner
 from tennis_lab.learners.settings import MaddpgSettings
-from tennis_lab.learners.wrappers import ActionRepeat
+from tennis_lab.policies.preprocessing import Preprocessing
 
 PLAIN = {"reward_scale": 1.0, "warmup_steps": 0, "batch_size": 8, "buffer_size": 100}
 LOCAL = {"centralised_critic": False}
 SEEN = np.zeros((4000, 2, 1), np.float32)
 
 
-def learner(kind=ExtendedMADDPG, **settings):
-    return kind([1, 1], [1, 1], MaddpgSettings(**PLAIN | settings))
+def learner(**settings):
+    return extended([1, 1], [1, 1], MaddpgSettings(**PLAIN | settings))
 
 
 def stored(agents, column):
@@ -111,7 +111,7 @@ def test_fan_out_weights_are_bounded_by_the_layers_width():
 
 @pytest.mark.parametrize("same", [False, True])
 def test_agents_start_alike_only_if_asked_and_then_part(same):
-    agents = learner(CompiledMADDPG, same_initial_weights=same)
+    agents = learner(same_initial_weights=same)
 
     def alike():
         return all(map(torch.equal, *(networks.parameters() for networks in agents.networks)))
@@ -122,9 +122,8 @@ def test_agents_start_alike_only_if_asked_and_then_part(same):
     assert not alike()
 
 
-@pytest.mark.parametrize("kind", [ExtendedMADDPG, CompiledMADDPG])
-def test_batch_norm_learns_statistics_in_updates_and_plays_by_them(kind):
-    agents = learner(kind, batch_norm="all", normalise_observations=False, soft_update=1.0)
+def test_batch_norm_learns_statistics_in_updates_and_plays_by_them(each_engine):
+    agents = learner(batch_norm="all", normalise_observations=False, soft_update=1.0)
     networks = agents.networks[0]
     for _ in range(8):
         agents.observe(*numbered_step(10))
@@ -194,7 +193,7 @@ def test_a_warm_up_of_episodes_plays_normal_draws_while_it_learns():
 
 def test_a_held_action_is_one_transition_and_an_ending_cuts_it_short():
     agents, played = learner(), []
-    holder = ActionRepeat(agents, 3)
+    holder = OffPolicyLearner(agents, SPEC, Preprocessing(action_repeat=3))
     for number in range(6):
         seen, _, *rest = numbered_step(number, (2**number, 0), ended=number == 4)
         played.append(holder.act(seen))
@@ -209,7 +208,7 @@ def test_a_held_action_is_one_transition_and_an_ending_cuts_it_short():
 
 def test_a_hold_takes_nothing_from_the_next_episode_of_one_court_among_several():
     agents = learner()
-    holder = ActionRepeat(agents, 2)
+    holder = OffPolicyLearner(agents, SPEC, Preprocessing(action_repeat=2))
     for number in range(2):
         courts = numbered_step(number, (1, 0), ended=number == 0), numbered_step(number, (1, 0))
         holder.observe(*map(np.concatenate, zip(*courts, strict=True)))

@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from support import numbered_step
+from support import extended, numbered_step
 
 from tennis_agents import ReplayBuffer
-from tennis_lab.learners.extended import ExtendedMADDPG
-from tennis_lab.learners.priorities import LargestErrors, Prioritised, SumTree
+from tennis_lab.learners.priorities import LargestErrors, Prioritised
 from tennis_lab.learners.replay_transforms import storage_of
 from tennis_lab.learners.settings import MaddpgSettings
+from tennis_lab.learners.sum_tree import SumTree
 
 
 @given(st.integers(1, 70), st.integers(0, 1000))
@@ -91,8 +91,17 @@ def test_the_heap_keeps_each_rows_latest_error_and_fills_its_share():
     assert len(set(rows[100:])) > 40
 
 
+def test_the_heap_forgets_a_row_that_is_overwritten():
+    settings = MaddpgSettings(heap_share=0.5, buffer_size=4, batch_size=4)
+    buffer = LargestErrors(ReplayBuffer(settings, 2, 1, 1), settings)
+    for number in range(5):
+        buffer.report_errors(np.arange(number), ERRORS[:number])
+        buffer.add(numbered_step(number))
+    assert sorted(buffer.rows) == [1, 2, 3]
+
+
 def test_only_rewarded_episodes_are_stored_and_whole():
-    agents = ExtendedMADDPG([1], [1], MaddpgSettings(rewarded_only=True, reward_scale=1.0))
+    agents = extended([1], [1], MaddpgSettings(rewarded_only=True, reward_scale=1.0))
     for number, (reward, ends) in enumerate([(0, 0), (-1, 1), (0, 0), (1, 0), (-2, 1), (1, 0)]):
         agents.observe([[number]], [[0]], [reward], [[number]], [ends])
     stored = storage_of(agents.buffer).batch(np.arange(len(agents.buffer)))

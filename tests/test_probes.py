@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 from pytest import approx
+from support import extended
 
-from tennis_agents import MADDPG, Config
-from tennis_lab.learners.compiled.maddpg import CompiledMADDPG
+from tennis_agents import Config
 
 ENVS = 32
 PROBE = {
@@ -23,12 +23,12 @@ PROBE = {
     "actor_lr": 3e-3,
     "normalise_observations": False,
 }
-pytestmark = pytest.mark.parametrize("kind", [MADDPG, CompiledMADDPG])
+pytestmark = pytest.mark.usefixtures("each_engine")
 
 
-def trained(kind, game, sizes=([1, 1], [1, 1]), steps=350, **settings):
+def trained(game, sizes=([1, 1], [1, 1]), steps=350, **settings):
     """`game(observations, actions)` gives rewards, next observations and terminated."""
-    agents, rng = kind(*sizes, Config(**PROBE | settings)), np.random.default_rng(0)
+    agents, rng = extended(*sizes, Config(**PROBE | settings)), np.random.default_rng(0)
     shape = (ENVS, len(sizes[0]))
     for _ in range(steps):
         seen = rng.choice([-1.0, 1.0], (*shape, max(sizes[0])))
@@ -47,42 +47,40 @@ def q(agents, observations, actions, agent=0):
     return critic(torch.tensor(observations).float(), torch.tensor(actions).float()).item()
 
 
-def test_each_critic_learns_its_own_agents_reward(kind):
-    agents = trained(kind, lambda seen, _: ([1, -2], seen, True))
+def test_each_critic_learns_its_own_agents_reward():
+    agents = trained(lambda seen, _: ([1, -2], seen, True))
     assert [q(agents, [1, 1], [0, 0], agent) for agent in (0, 1)] == approx([1, -2], abs=0.1)
 
 
 @pytest.mark.parametrize(("terminated", "value"), [(True, 1), (False, 2)])
-def test_truncation_bootstraps_and_termination_does_not(kind, terminated, value):
-    agents = trained(kind, lambda seen, _: (1, seen, terminated), n_steps=3, twin_critics=True)
+def test_truncation_bootstraps_and_termination_does_not(terminated, value):
+    agents = trained(lambda seen, _: (1, seen, terminated), n_steps=3, twin_critics=True)
     assert q(agents, [1, 1], [0, 0]) == approx(value, abs=0.1)
 
 
-def test_a_later_reward_is_discounted(kind):
-    agents = trained(kind, lambda seen, _: (seen[..., 0] > 0, np.ones_like(seen), seen[..., 0] > 0))
+def test_a_later_reward_is_discounted():
+    agents = trained(lambda seen, _: (seen[..., 0] > 0, np.ones_like(seen), seen[..., 0] > 0))
     assert [q(agents, [own, 1], [0, 0]) for own in (-1, 1)] == approx([0.5, 1], abs=0.1)
 
 
-def test_only_a_centralised_critic_knows_what_the_partner_did(kind):
+def test_only_a_centralised_critic_knows_what_the_partner_did():
     def game(seen, actions):
         return (seen * actions)[:, ::-1, 0], seen, True
 
     random_play = {"warmup_steps": 0, "noise_start": 3.0, "noise_end": 3.0}
-    central = trained(kind, game, **random_play)
-    local = trained(kind, game, centralised_critic=False, **random_play)
+    central = trained(game, **random_play)
+    local = trained(game, centralised_critic=False, **random_play)
     assert [q(central, [1, sign], [0, 1]) for sign in (-1, 1)] == approx([-1, 1], abs=0.15)
     assert q(local, [1], [0]) == approx(0, abs=0.15)
 
 
 @pytest.mark.parametrize("settings", [{}, {"share_weights": True, "other_actions": "policy"}])
-def test_actors_find_the_best_action(kind, settings):
-    agents = trained(
-        kind, lambda seen, act: (-((act - seen / 2)[..., 0] ** 2), seen, True), **settings
-    )
+def test_actors_find_the_best_action(settings):
+    agents = trained(lambda seen, act: (-((act - seen / 2)[..., 0] ** 2), seen, True), **settings)
     assert agents.act([[1], [-1]], explore=False)[:, 0] == approx([0.5, -0.5], abs=0.15)
 
 
-def test_three_agents_of_unequal_sizes(kind):
+def test_three_agents_of_unequal_sizes():
     observation_sizes, action_sizes = [1, 3, 2], [2, 1, 3]
 
     def game(seen, actions):
@@ -92,6 +90,6 @@ def test_three_agents_of_unequal_sizes(kind):
         ]
         return -np.stack(costs, axis=1), seen, True
 
-    agents = trained(kind, game, (observation_sizes, action_sizes), steps=600)
+    agents = trained(game, (observation_sizes, action_sizes), steps=600)
     best = np.array([[0.5, 0.5, 0], [-0.5, 0, 0], [0.5, 0.5, 0.5]])
     assert agents.act([[1, 0, 0], [1, 1, -1], [-1, 1, 0]], explore=False) == approx(best, abs=0.2)

@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 from support import BRIEF, flags
 
 import tennis_lab
+from tennis_agents import Scaling
 from tennis_lab.envs.tennis import SPEC
 from tennis_lab.recipes.catalogue import RECIPES
 from tennis_lab.training.assembly import make_learner
@@ -81,7 +82,7 @@ def test_each_recipe_trains_on_one_court_and_resumes_exactly(recipe):
 
 
 def test_torchsummary_gives_the_published_parameter_counts(capsys):
-    networks = make_learner(RECIPES["maddpg-per"], SPEC, 0).networks[0]
+    networks = make_learner(RECIPES["maddpg-per"], SPEC, 0).agents.networks[0]
     torchsummary.summary(networks.actor, (24,), device="cpu")
     assert "Total params: 138,498" in capsys.readouterr().out
     torchsummary.summary(networks.critics[0], [(48,), (4,)], device="cpu")
@@ -91,6 +92,7 @@ def test_torchsummary_gives_the_published_parameter_counts(capsys):
 def shape(network):
     """Such as "N 24>400 N R": batch norm, a linear layer, batch norm and ReLU."""
     layers = [layer for layer in network.modules() if not list(layer.children())]
+    layers = [layer for layer in layers if not isinstance(layer, Scaling)]
     short = {"BatchNorm1d": "N", "ReLU": "R"}
     return " ".join(
         short.get(type(x).__name__) or f"{x.in_features}>{x.out_features}" for x in layers
@@ -114,7 +116,7 @@ NORMED_ACTOR = "N 24>400 N R 400>300 N R 300>2"
     ],
 )
 def test_networks_have_their_published_shapes(recipe, actor, critic):
-    networks = make_learner(RECIPES[recipe], SPEC, 0).networks[0]
+    networks = make_learner(RECIPES[recipe], SPEC, 0).agents.networks[0]
     assert (shape(networks.actor), shape(networks.critics[0])) == (actor, critic)
 
 

@@ -1,13 +1,11 @@
 """The array buffer against a naive twin that keeps lists and adds returns up on demand."""
 
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
 from tennis_agents import MADDPG, Config, ReplayBuffer, Transition
-from tennis_lab.learners.compiled.replay import CompiledBuffer
 
 
 def naive_row(history, time, env, agent, n_steps, discount):
@@ -21,7 +19,6 @@ def naive_row(history, time, env, agent, n_steps, discount):
     return reward, factor, last
 
 
-@pytest.mark.parametrize("kind", [ReplayBuffer, CompiledBuffer])
 @given(
     st.integers(1, 6),
     st.integers(1, 4),
@@ -29,9 +26,9 @@ def naive_row(history, time, env, agent, n_steps, discount):
     st.integers(1, 40),
     st.integers(0, 999),
 )
-def test_every_row_is_the_naive_n_step_return(kind, n_steps, envs, spare, steps, seed):
+def test_every_row_is_the_naive_n_step_return(n_steps, envs, spare, steps, seed):
     config = Config(n_steps=n_steps, buffer_size=n_steps * envs + spare, batch_size=1, discount=0.9)
-    buffer, rng, history = kind(config, 2, 3, 1), np.random.default_rng(seed), []
+    buffer, rng, history = ReplayBuffer(config, 2, 3, 1), np.random.default_rng(seed), []
     for _ in range(steps):
         numbers = [rng.random((envs, 2, *shape), np.float32) for shape in ((3,), (1,), (), (3,))]
         history.append([*numbers, *(rng.random((envs, 2)) < p for p in (0.1, 0.1, 0.9))])

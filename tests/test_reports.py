@@ -9,6 +9,7 @@ import nbformat
 import pandas as pd
 import pytest
 import torch
+from own_code import Branching
 from support import BRIEF, ROOT
 from torch import nn
 
@@ -71,8 +72,10 @@ def test_a_users_network_is_listed_without_its_class_and_played_with_it():
     folder = tennis_lab.train(make_actor=Wavy, **QUICK).folder
     text = markdown(folder)
     assert "| linear | 7 | 175 |\n| sin | 7 |" in text and r"An actor with \<sines\>." in text
-    assert "There is no evaluation" in text
-    assert "Mean score" in markdown(folder, model=Wavy)
+    assert "Mean score" in text
+    folder = tennis_lab.train(make_actor=Branching, **QUICK).folder
+    assert "There is no evaluation" in markdown(folder)
+    assert "Mean score" in markdown(folder, model=Branching)
 
 
 def test_dqn_and_a_run_from_the_first_release():

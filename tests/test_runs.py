@@ -17,12 +17,8 @@ import tennis_lab
 from tennis_lab.compiling import compile_notice
 from tennis_lab.envs.tennis import Tennis
 from tennis_lab.errors import DivergedError, RunFolderError
-from tennis_lab.evaluation.scoring import score_policy
 from tennis_lab.files import replacing
-from tennis_lab.recipes.settings import RunSettings
 from tennis_lab.training.loop import Listener
-from tennis_lab.training.selection import choosing_score
-from tennis_lab.values import MAX_SEED
 
 
 def train(out="run", **changes):
@@ -181,7 +177,7 @@ def test_lost_rows_and_newer_formats_are_named():
 @pytest.mark.parametrize("engine", ["compiled", "torch"])
 def test_nan_stops_the_run_and_keeps_the_last_good_weights(engine):
     def poison(loop):
-        loop.learner.buffer.columns["rewards"][:] = np.nan
+        loop.learner.agents.buffer.columns["rewards"][:] = np.nan
 
     with pytest.raises(DivergedError, match="NaN"):
         train(engine=engine, listeners=[At(1000, poison)])
@@ -224,21 +220,6 @@ def test_compiling_our_code_is_announced_once(module, wanted, lines, capsys):
     with compile_notice(wanted):
         assert (double(1), double(1.5)) == (2, 3)
     assert capsys.readouterr().out.count("Compiling") == lines
-
-
-def test_the_compiled_choice_of_weights_scores_as_an_evaluation_does(solved_run, monkeypatch):
-    # Short episodes, since rounding makes two long rallies part.
-    settings = RunSettings(evaluation_episodes=47, episode_steps=60)
-    for policy in (solved_run.policy, tennis_lab.load("tennis", solved_run)):
-        expected = score_policy(policy, "tennis", 47, MAX_SEED + 1, 60).mean
-        with monkeypatch.context() as patches:
-            patches.delattr("tennis_lab.training.selection.score_policy")
-            assert choosing_score("tennis", settings, 0, policy) == pytest.approx(
-                expected, abs=0.01
-            )
-    step = Tennis.step
-    monkeypatch.setattr(Tennis, "step", lambda *x: step(*x)._replace(rewards=np.zeros((4, 2))))
-    assert expected > 0.1 and choosing_score("tennis", settings, 0, policy) == 0
 
 
 def test_a_progress_bar_writes_a_log_few_lines(tennis):

@@ -58,7 +58,7 @@ def test_a_loaded_policy_sees_what_its_learner_saw():
     env = tennis_lab.make_env("banana", 4, episode_steps=7)
     learner = make_learner(RECIPES["banana"].changed(greedy), env.spec, 0)
     rng = np.random.default_rng(0)
-    for weight in learner.inner.network.parameters():  # So that every input sways the choice.
+    for weight in learner.agents.network.parameters():  # So that every input sways the choice.
         weight.data.copy_(torch.tensor(rng.standard_normal(weight.shape)) * (weight.ndim - 1))
     policy, seen, chosen = learner.policy(), env.reset(), set()
     for _ in range(30):

@@ -20,9 +20,6 @@ from pytest import approx
 import tennis_lab
 from tennis_agents import Batch
 from tennis_lab.errors import GameError, SettingsError, WeightsError
-from tennis_lab.learners.compiled import maddpg as twin
-from tennis_lab.learners.extended import ExtendedMADDPG
-from tennis_lab.learners.settings import MaddpgSettings
 from tennis_lab.recipes.catalogue import plan_run
 from tennis_lab.training.assembly import make_learner
 
@@ -173,16 +170,15 @@ def test_every_learner_obeys_a_mask_and_finds_the_best_legal_play(options, setti
     assert tennis_lab.evaluate(run.folder, env=game, episodes=10, epsilon=0.5).mean < 6
 
 
-@pytest.mark.parametrize("engine", ["torch", "compiled"])
 @pytest.mark.parametrize("recipe", ["dqn", "multi-agent"])
-def test_a_target_takes_no_illegal_action(recipe, engine):
+def test_a_target_takes_no_illegal_action(recipe, each_engine):
     def game():
         return Masked(agents=1)
 
     def errors(next_mask):
         agents = make_learner(
-            plan_run(game, recipe, {"discount": 1}), tennis_lab.make_env(game).spec, 0, engine
-        )
+            plan_run(game, recipe, {"discount": 1}), tennis_lab.make_env(game).spec, 0
+        ).agents
         seen, ones = np.ones((64, 1, 4), "f4"), np.ones((64, 1), "f4")
         after, actions = seen * np.float32([1, *next_mask]), seen[..., :3] * np.float32([1, 0, 0])
         network = agents.target if recipe == "dqn" else agents.networks[0].target_critics[0]
@@ -255,20 +251,3 @@ def test_rivals_get_a_return_for_each_team_and_no_mean():
     assert "Mean score" not in str(result) and "team returns" in run.outcome()
     game = tennis_lab.train("pettingzoo.classic.rps_v2", **QUICK)
     assert sum(tennis_lab.evaluate(game, episodes=3).team_returns.values()) == 0
-
-
-def test_many_members_that_take_turns_make_the_helpers_update(monkeypatch):
-    monkeypatch.setattr(twin, "CACHED_NUMBERS", 2 * 8 * 25)
-    settings, rng = (
-        MaddpgSettings(share_weights=True, max_gradient_norm=0.01),
-        np.random.default_rng(0),
-    )
-    pair = [kind([3] * 5, [2] * 5, settings) for kind in (ExtendedMADDPG, twin.CompiledMADDPG)]
-    assert len(pair[1]._turns(pair[1].compiled[0], 8)) == 3
-    for _ in range(3):
-        shapes = (8, 5, 3), (8, 5, 2), (8, 5), (8, 5, 3), (8, 5), (8, 5)
-        batch = Batch(*(rng.random(shape, "f4") for shape in shapes), np.arange(8))
-        updates = [each.update(batch) for each in pair]
-        assert all(x == approx(y, abs=1e-4) for x, y in zip(*updates, strict=True))
-    for x, y in zip(*(each.networks[0].parameters() for each in pair), strict=True):
-        assert torch.allclose(x, y, atol=1e-4)

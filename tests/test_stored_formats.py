@@ -5,12 +5,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from own_code import Residual
+from support import ROOT
 
 import tennis_lab
+from tennis_agents import MADDPG, Config
+from tennis_lab.learners.migrations import upgraded
+from tennis_lab.policies.layers import through
 
 VERSION_1 = Path(__file__).with_name("stored") / "version-1"
 VERSION_2 = VERSION_1.with_name("version-2")
+SECOND_RELEASE = VERSION_1.with_name("release-1dadf61")
 
 
 def test_weights():
@@ -36,15 +42,49 @@ def test_a_run_opens_and_its_checkpoint_resumes():
     assert after.episodes[: len(before)].equals(before)
 
 
-def test_a_study_opens_and_says_that_its_runs_are_not_run_again(caplog):
+def test_a_study_opens_and_keeps_its_runs_when_it_is_run_again(caplog):
     shutil.copytree(VERSION_1 / "study", "study")
     stored = tennis_lab.open_study("study")
     assert stored.runs["steps"].tolist() == [100] and len(stored.bands())
-    settings = stored.plan["arms"][0]["settings"]
-    again = tennis_lab.study(seeds=1, out="study", **settings)
-    assert again.runs[stored.runs.columns].equals(stored.runs)
-    assert len(list(Path("study/runs").iterdir())) == 1
-    assert "did not record its code" in caplog.text
+    tennis_lab.study(seeds=1, out="study", **stored.plan["arms"][0]["settings"])
+    assert len(list(Path("study/runs").glob("*/result.json"))) == 2
+    assert "has changed since this study last ran" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "name", ["endings", "ensemble", "inferring", "own-actor", "rainbow", "mappo", "sac"]
+)
+def test_each_kind_of_run_resumes_with_the_policy_that_it_had(name):
+    shutil.copytree(SECOND_RELEASE / name, "run")
+    parts = {
+        "own-actor": {"make_actor": Residual},
+        "sac": {"learner": f"{ROOT}/examples/sac.py:SAC"},
+    }
+    models = {"own-actor": Residual, "sac": f"{ROOT}/examples/sac.py:GaussianActor"}
+    before = tennis_lab.open_run("run")
+    observations = tennis_lab.make_env(before.config["env"], 4).reset()
+
+    def resumed(steps):
+        run = tennis_lab.train(out="run", resume=True, max_steps=steps, **parts.get(name, {}))
+        return run, tennis_lab.load("run/latest.pt", model=models.get(name))
+
+    stored = tennis_lab.load("run/latest.pt", model=models.get(name))
+    same = resumed(120)[1]
+    for agent in range(len(same.actors)):
+        inputs = np.tile(observations[:, agent], 2)
+        chains = [[x for x in each.actor(agent) if x.kind != "one_hot"] for each in (same, stored)]
+        assert through(chains[0], inputs) == pytest.approx(through(chains[1], inputs), abs=1e-5)
+    after = resumed(240)[0]
+    assert after.summary["updates"] > before.summary["updates"]
+    assert after.episodes[: len(before.episodes)].equals(before.episodes)
+
+
+def test_agents_that_the_released_helper_saved_play_and_load():
+    path, expected = SECOND_RELEASE / "own-loop.pt", [7.8709988e-04, 1.7645875e-03]
+    assert tennis_lab.load(path)(np.ones((2, 24)))[0] == pytest.approx(expected, abs=1e-7)
+    agents = MADDPG([24, 24], [2, 2], Config((4,), (4,), batch_size=4, buffer_size=4))
+    agents.load_state_dict(upgraded(torch.load(path), agents))
+    assert agents.act(np.ones((2, 24)), explore=False)[0] == pytest.approx(expected, abs=1e-7)
 
 
 def test_a_setting_that_an_old_run_lacks_is_shown_as_a_difference():

@@ -65,6 +65,14 @@ def test_endings_are_the_last_steps_of_terminated_episodes():
     assert set(drawn[:500]) == {7, 8, 10, 11} and set(drawn[500:]) == set(range(30))
 
 
+def test_an_ending_that_the_buffer_has_overwritten_is_not_favoured():
+    own = MaddpgSettings(ending_share=1.0, ending_steps=3, buffer_size=10, batch_size=1)
+    buffer = EndingsReplayed(ReplayBuffer(own, 2, 1, 1), own)
+    for number in range(25):
+        buffer.add(numbered_step(number, ended=number in (3, 16)))
+    assert set(buffer.sample(200, np.random.default_rng(0)).observations[:, 0, 0]) == {15, 16}
+
+
 def test_a_run_with_schedules_and_endings_resumes_exactly():
     own = {"ending_share": 0.5, "critic_lr_end": 1e-4, "lr_decay_steps": 500, "warmup_steps": 100}
     half = train(**own | {"max_steps": 300})
@@ -109,8 +117,7 @@ def test_two_course_checkpoints(activation, tennis):
     command = "train", "--start-from", *files, "--layers", layers, "--out", "run", *flags(SMALL)
     assert tennis(*command)[0] == 0
     assert play("run/latest.pt") == approx(play(files, layers=layers), abs=1e-4)
-    engine = tennis_lab.open_run("run").summary["engine"]
-    assert engine == ("compiled" if activation == "relu" else "torch")
+    assert tennis_lab.open_run("run").summary["engine"] == "compiled"
 
 
 def test_a_network_of_ones_own():
@@ -122,7 +129,7 @@ def test_a_network_of_ones_own():
 
 def test_dqn_takes_the_weights_preprocessing_and_layers():
     run = train("banana", recipe="dqn", start_from="banana", listeners=[kept := Keep()])
-    assert kept.learner.updates > 20
+    assert kept.learner.agents.updates > 20
     assert np.mean(play(run.folder / "latest.pt", "banana") == play("banana", "banana")) > 0.99
 
 

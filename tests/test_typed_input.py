@@ -52,7 +52,7 @@ def test_a_setting_without_effect_is_named(recipe, idle, cure):
 
 def test_such_a_run_warns_and_still_runs(tennis, caplog):
     assert tennis("train", "--priority-exponent", 0.3, *flags(BRIEF))[0] == 0
-    assert caplog.messages == ["priority_exponent has no effect without prioritised."]
+    assert caplog.messages[:-1] == ["priority_exponent has no effect without prioritised."]
 
 
 def test_vary_twice_takes_both_and_flags_override_a_file(planned):

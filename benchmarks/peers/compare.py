@@ -23,9 +23,10 @@ import pandas as pd
 import psutil
 
 import tennis_lab
-from tennis_agents import MADDPG, Config
+from tennis_agents import Config
 from tennis_lab.envs.tennis import Tennis
-from tennis_lab.learners.compiled.maddpg import CompiledMADDPG
+from tennis_lab.graphs.engine import Engine
+from tennis_lab.learners.maddpg.extended import make_agents
 from tennis_lab.training.process import limited_threads
 
 HERE = Path(__file__).parent
@@ -99,8 +100,7 @@ def our_rate(engine: str) -> float:
         "batch_size": BATCH_SIZE,
     }
     env = Tennis(32)
-    kind = CompiledMADDPG if engine == "compiled" else MADDPG
-    learner = kind([24, 24], [2, 2], Config(**sizes))
+    learner = make_agents([24, 24], [2, 2], Config(**sizes))
     observations, rng = env.reset(), np.random.default_rng(0)
     for _ in range(300):
         step = env.step(actions := rng.uniform(-1, 1, (32, 2, 2)))
@@ -108,8 +108,8 @@ def our_rate(engine: str) -> float:
             observations, actions, step.rewards, step.last_observations, step.terminated
         )
         observations = step.observations
-    with limited_threads(1):
-        learner.replay()  # Compiles, before the clock starts.
+    with limited_threads(1), Engine(engine):
+        learner.replay()  # Records, before the clock starts.
         began, count = time.perf_counter(), 0
         while time.perf_counter() - began < RATE_SECONDS:
             learner.replay()

@@ -9,7 +9,7 @@ from torchrl.data import LazyTensorStorage, ReplayBuffer
 from torchrl.modules import MultiAgentMLP
 from torchrl.objectives import DDPGLoss, SoftUpdate, ValueEstimators
 
-from tennis_agents import Config, Normaliser, as_transition
+from tennis_agents import Config, Normaliser, Transition
 from tennis_agents import ReplayBuffer as Returns
 from tennis_lab.envs.tennis import Tennis
 from tennis_lab.training.progress import Progress
@@ -76,8 +76,8 @@ def solve(settings: Settings, seed: int, cap: float) -> Progress:
         step = env.step(actions)
         progress.record(step)
         team = settings["reward_scale"] * step.rewards.sum(1, keepdims=True).repeat(2, 1)
-        outcome = team, step.last_observations, step.terminated, step.truncated, None
-        returns.add(as_transition(2, observations, actions, *outcome))
+        outcome = team, step.last_observations, step.terminated, step.truncated, step.alive
+        returns.add(Transition(observations, actions, *outcome))
         if progress.steps >= settings["warmup_steps"] // 2:
             memory.extend(_finished_rows(returns, normaliser))
         for _ in range(0 if warming_up else settings["updates_per_round"]):

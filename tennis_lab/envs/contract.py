@@ -191,7 +191,7 @@ class BatchedEnv(ABC):
                 f"Actions must have shape {expected} (environment, agent, action), "
                 f"not {array.shape}."
             )
-        if np.isnan(array).any():
+        if np.count_nonzero(np.isnan(array)):
             raise ValueError("An action is NaN.")
         return array
 
@@ -216,7 +216,6 @@ class Game(NamedTuple):
     player: Any = None  # The class that stands in for its Unity build.
     parallel_env: str | None = None  # Where it has a class of its own for that.
     gymnasium_id: str | None = None
-    rollouts: str | None = None  # Scores perceptrons in compiled code.
     with_options: Callable[..., "Game"] | None = None  # Where its name may carry options.
 
     def draw(self, game: BatchedEnv, observations: Floats) -> NDArray[np.uint8]:

@@ -1,1 +1,1 @@
-"""The learner contract, what extends the helper module, and DQN."""
+"""One base class, and a subclass for each algorithm."""

@@ -7,32 +7,28 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import psutil
+import torch
 
 from tennis_lab.envs.contract import AgentSpec, EnvSpec
 from tennis_lab.errors import SettingsError
-from tennis_lab.learners.contract import Learner, Panels
+from tennis_lab.graphs.engine import replay_methods
+from tennis_lab.learners.base import REQUIRED, Learner, Panels, joined
 from tennis_lab.learners.parts import Parts
-
-NO_TWIN = "it has no compiled twin"
-METHODS = ("act", "observe", "learn", "policy", "state_dict", "load_state_dict")
 
 
 class Algorithm(NamedTuple):
     name: str
     settings: Any  # Its dataclass.
     module: str  # Where its code begins.
-    build: Callable[[EnvSpec, Any, int, Parts, bool], Learner]  # The last asks for the twin.
+    build: Callable[[EnvSpec, Any, int, Parts], Learner]
     check_fit: Callable[[EnvSpec, Any], None] = lambda spec, settings: None
     check_run: Callable[[Any, int], None] = lambda settings, envs: None
-    # Why a compiled twin cannot stand in, apart from anything that was handed in.
-    twin_obstacles: Callable[[Any], list[str]] = lambda settings: [NO_TWIN]
     takes: tuple[str, ...] = ()  # Which factories.
     base: Callable[[], type] | None = None  # The class whose subclasses it can run.
     panels: Panels | None = None
     # The settings that suit some starting weights, where the user has not chosen others.
     settings_to_start: Callable[[Any, Any], dict[str, Any]] = lambda policy, settings: {}
     idle: Callable[[Any, Parts], dict[str, str]] = lambda settings, parts: {}  # See idle.py.
-    edits: Callable[[], list[str]] = list  # What the user has changed in its code, in words.
     # For a report: paragraphs of Markdown from its settings and the game's agents.
     describe: Callable[[Any, Sequence[AgentSpec]], list[str]] = lambda settings, agents: []
     main_settings: str = ""  # Those that a report always shows.
@@ -41,7 +37,8 @@ class Algorithm(NamedTuple):
 def from_class(kind: Any) -> Algorithm:
     """For a class that meets `Learner`."""
     name = getattr(kind, "__name__", repr(kind))
-    if missing := [each for each in (*METHODS, "Settings") if not hasattr(kind, each)]:
+    lacking = [x for x in REQUIRED if getattr(kind, x, None) in (None, getattr(Learner, x))]
+    if missing := lacking + ["Settings"] * (not hasattr(kind, "Settings")):
         raise SettingsError(
             f"{name} is no subclass of tennis_agents.MADDPG, and as a tennis_lab.Learner it lacks: "
             f"{', '.join(missing)}."
@@ -51,8 +48,10 @@ def from_class(kind: Any) -> Algorithm:
     except TypeError:
         raise SettingsError(f"{name} must be built as {name}(spec, settings, seed).") from None
 
-    def build(spec: EnvSpec, settings: Any, seed: int, *_: object) -> Learner:
-        return kind(spec, settings, seed)
+    def build(spec: EnvSpec, settings: Any, seed: int, parts: Parts) -> Learner:
+        whole = kind if issubclass(kind, Learner) else joined(kind, Learner)
+        replay_methods(learner := whole(spec, settings, seed))
+        return learner
 
     panels = getattr(kind, "PANELS", None)
     # A name of its own, even if the class is called DQN.
@@ -78,7 +77,10 @@ def check_buffer(settings: Any, envs: int, twice: bool) -> None:
         raise SettingsError(f"buffer_size must be at least n_steps x envs{' x 2' * twice}, {rows}.")
 
 
-def check_memory(rows: int, row_numbers: int, networks: int, widths: Sequence[int]) -> None:
+def check_resources(settings: Any, row_numbers: int, networks: int, widths: Sequence[int]) -> None:
+    if settings.device != "cpu" and not torch.cuda.is_available():
+        raise SettingsError(f"device is {settings.device!r}, but PyTorch finds no CUDA device.")
+    rows = settings.buffer_size
     needs = {
         # A checkpoint holds a second copy of the buffer while it is written.
         f"A buffer_size of {rows:,}": 8 * row_numbers * rows,

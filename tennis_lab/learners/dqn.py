@@ -2,16 +2,18 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 import tennis_agents as helper
-from tennis_agents import Array, Batch, Config, Normaliser, ReplayBuffer, Transition, Update
+from tennis_agents import Array, Batch, Config, ReplayBuffer, Transition, Update
+from tennis_lab.graphs.engine import replayed
 from tennis_lab.learners import q_networks
-from tennis_lab.learners.contract import Metrics, mean_or_none
+from tennis_lab.learners.base import Metrics, mean_or_none
 from tennis_lab.learners.priorities import Prioritised
 from tennis_lab.learners.q_networks import NoisyLinear, QNetwork
 from tennis_lab.learners.settings import DqnSettings
@@ -22,26 +24,26 @@ def project(probabilities: Tensor, rewards: Tensor, discounts: Tensor, support: 
 
     Each moved atom shares its probability between the two atoms beside it, the nearer getting more.
     """
-    if (
-        not (*rewards.shape, len(support))
-        == (*discounts.shape, len(support))
-        == probabilities.shape
-    ):
-        raise ValueError(
-            "probabilities must be (sample, atom), and rewards and discounts (sample,)."
-        )
-    moved = (rewards[:, None] + discounts[:, None] * support).clamp(support[0], support[-1])
-    distances = (moved[:, :, None] - support).abs() / (support[1] - support[0])
-    return (probabilities[:, :, None] * (1 - distances).clamp(min=0)).sum(dim=1)
+    helper.check_shapes(
+        rewards=rewards.shape, discounts=discounts.shape, rows=probabilities.shape[:1]
+    )
+    moved, last = rewards[:, None] + discounts[:, None] * support, len(support) - 1
+    places = ((moved - support[0]) * (last / (support[-1] - support[0]))).clamp(0, last)
+    below = places.floor().clamp(max=last - 1)
+    upper_shares = probabilities * (places - below)
+    projected = torch.zeros_like(probabilities).scatter_add(1, (below + 1).long(), upper_shares)
+    return projected.scatter_add(1, below.long(), probabilities - upper_shares)
+
+
+def of_actions(outputs: Tensor, actions: Tensor) -> Tensor:
+    """From (sample, action, atom) to (sample, atom), given each sample's action by number."""
+    return outputs.gather(1, actions[:, None, None].expand(-1, 1, outputs.shape[2])).squeeze(1)
 
 
 class DQN:
     """One agent with one-hot actions. Arrays are (environment, agent, feature), as for MADDPG."""
 
-    # In place of the helper's ReplayBuffer and Normaliser.
-    storage: Callable[..., ReplayBuffer] | None = None
-    scaling: type[Normaliser] | None = None
-    optimiser_class: type[torch.optim.Adam] | None = None
+    optimiser_class: Any = staticmethod(partial(torch.optim.Adam, fused=True))
     mask: slice | None = None  # Where an observation says which actions are legal.
 
     def __init__(
@@ -50,10 +52,8 @@ class DQN:
         action_size: int,
         config: DqnSettings,
         seed: int = 0,
-        transform_buffer: Callable[[ReplayBuffer], ReplayBuffer] = lambda buffer: buffer,
     ) -> None:
         self.config, self.choices = config, np.eye(action_size, dtype=np.float32)
-        helper.check_device(config.device)
         if config.distributional and (config.value_min is None or config.value_max is None):
             raise ValueError("distributional needs value_min and value_max.")
         with torch.random.fork_rng(devices=[]):
@@ -61,24 +61,26 @@ class DQN:
             self.network = q_networks.QNetwork(observation_size, action_size, config)
         self.network.to(config.device)
         self.target = copy.deepcopy(self.network).requires_grad_(False)
-        self.optimiser = (self.optimiser_class or torch.optim.Adam)(
-            self.network.parameters(), config.lr, fused=True
-        )
+        self.optimiser = self.optimiser_class(self.network.parameters(), config.lr)
         ends = config.reward_scale * np.array([config.value_min or 0, config.value_max or 0])
-        self.support = np.linspace(ends[0], ends[1], self.network.atoms, dtype=np.float32)
+        self.support = self._tensor(
+            np.linspace(ends[0], ends[1], self.network.atoms, dtype=np.float32)
+        )
 
         self.rng = np.random.default_rng(seed)
-        self.normaliser = (self.scaling or helper.Normaliser)([[0]], observation_size)
-        replay = {name: getattr(config, name) for name in ("discount", "n_steps", "buffer_size")}
-        storage = type(self).storage or helper.ReplayBuffer
-        buffer = storage(Config(**replay, batch_size=1), 1, observation_size, action_size)
-        self.buffer = transform_buffer(
-            Prioritised(buffer, config) if config.prioritised else buffer
-        )
+        self.generator = torch.Generator(config.device).manual_seed(seed)
+        self.normaliser = helper.Normaliser([[0]], observation_size)
+        self.buffer = self.make_buffer(helper.ReplayBuffer)
         self.steps = self.updates = 0
         self._beginning: Array | slice = slice(None)
         self._values: list[Array] = []
         self._first_values: list[Array] = []
+
+    def make_buffer(self, storage: Callable[..., ReplayBuffer]) -> ReplayBuffer:
+        config, sizes = self.config, (self.normaliser.mean.shape[1], len(self.choices))
+        replay = {name: getattr(config, name) for name in ("discount", "n_steps", "buffer_size")}
+        buffer = storage(Config(**replay, batch_size=1), 1, *sizes)
+        return Prioritised(buffer, config) if config.prioritised else buffer
 
     @property
     def epsilon(self) -> float:
@@ -98,50 +100,54 @@ class DQN:
         return config.lr + min(self.steps / config.lr_decay_steps, 1) * (config.lr_end - config.lr)
 
     def act(self, observations: Array, explore: bool = True) -> Array:
-        if explore and self.config.noisy:
-            self.draw_noise(self.network)
-        values = self.action_values(observations, explore) + self.penalties(observations)
+        values = self.action_values(observations, explore and self.config.noisy)
+        values = values + self.penalties(observations) if self.mask else values
         choices = values.argmax(axis=1)
         if explore:
-            self._values.append(values.max(axis=1))
-            self._first_values.append(self._values[-1][self._beginning])
+            self._values.append(values)
+            self._first_values.append(values[self._beginning])
             draws = self.rng.random((2, len(choices)))
             anything = (draws[1] * len(self.choices)).astype(int)
             if self.mask:
-                anything = (self.rng.random(values.shape) + self.penalties(observations)).argmax(
-                    axis=1
-                )
+                anything = (self.rng.random(values.shape) + self.penalties(observations)).argmax(1)
             choices = np.where(draws[0] < self.epsilon, anything, choices)
-        return self.choices[choices, None]
+        return self.choices.take(choices, 0)[:, None]
 
     def penalties(self, observations: Array) -> Array:
         """As (sample, action): minus infinity for an illegal action, and otherwise 0."""
-        if self.mask is None:
-            return np.zeros((len(observations), len(self.choices)), np.float32)
         return np.where(observations[:, 0, self.mask] > 0.5, 0, -np.inf).astype(np.float32)
 
-    @torch.no_grad()
     def action_values(self, observations: Array, noisy: bool = False) -> Array:
         """Q, as (environment, action), in units of scaled reward."""
-        outputs = self.network.train(noisy and self.config.noisy)(self._inputs(observations))
-        return self._expected(outputs).numpy(force=True)
+        return self.play(self._inputs(observations), noisy).numpy(force=True)
 
-    def noise_for(self, count: int) -> Array:
-        draws = self.rng.standard_normal(count, np.float32)
-        return np.copysign(np.sqrt(np.abs(draws)), draws)
+    @replayed
+    @torch.no_grad()
+    def play(self, inputs: Tensor, noisy: bool) -> Tensor:
+        if noisy:
+            self.draw_noise(self.network)
+        outputs = self.network.train(noisy)(inputs)
+        self.network.train()
+        return self._expected(outputs)
 
     def draw_noise(self, network: QNetwork) -> None:
-        for layer in network.modules():
-            for noise in layer.buffers() if isinstance(layer, NoisyLinear) else ():
-                noise.copy_(torch.from_numpy(self.noise_for(len(noise))))
+        noises = [
+            x for each in network.modules() if isinstance(each, NoisyLinear) for x in each.buffers()
+        ]
+        sizes = [len(noise) for noise in noises]
+        draws = self.support.new_empty(sum(sizes)).normal_(generator=self.generator)
+        for noise, own in zip(
+            noises, (draws.sign() * draws.abs().sqrt()).split(sizes), strict=True
+        ):
+            noise.copy_(own)
 
     def observe(self, *parts: Array) -> None:
         """Remember one step, given as the parts of a `Transition`."""
-        step = Transition(*parts)
-        self.buffer.add(step._replace(rewards=step.rewards * np.float32(self.config.reward_scale)))
+        step = Transition._make([*parts[:2], parts[2] * self.config.reward_scale, *parts[3:]])
+        self.buffer.add(step)
         if self.config.normalise_observations:
             self.normaliser.add(step.observations)
-        self._beginning = (step.terminated | step.truncated)[:, 0]
+        self._beginning = (step.terminated | step.truncated).ravel()
         self.steps += len(step.rewards)
 
     def abandon_episodes(self) -> None:
@@ -160,9 +166,6 @@ class DQN:
 
     def update(self, batch: Batch) -> Update:
         self.updates += 1
-        if self.config.noisy:
-            self.draw_noise(self.network)
-            self.draw_noise(self.target)
         loss, td_errors = self.descend(batch)
         if self.config.target_update == "soft":
             self.move_target(self.config.soft_update)
@@ -172,37 +175,44 @@ class DQN:
 
     def descend(self, batch: Batch) -> tuple[float, Array]:
         """Take one step down the loss. Returns it, and each target less its value."""
-        config, samples = self.config, torch.arange(len(batch.rows))
-        rewards, discounts, weights = (
-            self._tensor(each[:, 0]) for each in (batch.rewards, batch.discounts, batch.weights)
+        self.optimiser.param_groups[0]["lr"] = self.learning_rate
+        samples = Batch(
+            self._inputs(batch.observations),
+            self._tensor(batch.actions[:, 0]),
+            self._tensor(batch.rewards[:, 0]),
+            self._inputs(batch.next_observations),
+            self._tensor(batch.discounts[:, 0]),
+            self._tensor(batch.weights[:, 0]),
         )
-        self.network.train()
+        penalties = self._tensor(self.penalties(batch.next_observations)) if self.mask else 0
+        loss, td_errors = self.fit(samples, penalties)
+        return loss.item(), td_errors.numpy(force=True)[:, None]
+
+    @replayed
+    def fit(self, samples: Batch, penalties: Tensor | float) -> tuple[Tensor, Tensor]:
+        config, (observations, actions, rewards, after, discounts, weights, _) = (
+            self.config,
+            samples,
+        )
         with torch.no_grad():
-            after = self._inputs(batch.next_observations)
+            for network in (self.network, self.target) if config.noisy else ():
+                self.draw_noise(network)
             next_outputs = self.target(after)
             # Double Q-learning (van Hasselt et al. 2016): one network chooses, the other judges.
             chooser = self._expected(self.network(after) if config.double else next_outputs)
-            best = (chooser + self._tensor(self.penalties(batch.next_observations))).argmax(dim=1)
-            next_outputs = next_outputs[samples, best]
-        taken = self._tensor(batch.actions[:, 0].argmax(axis=1))
-        outputs = self.network(self._inputs(batch.observations))[samples, taken]
+            next_outputs = of_actions(next_outputs, (chooser + penalties).argmax(dim=1))
+        outputs = of_actions(self.network(observations), actions.argmax(dim=1))
         if config.distributional:
-            support = self._tensor(self.support)
-            wanted = project(next_outputs.softmax(dim=1), rewards, discounts, support)
+            wanted = project(next_outputs.softmax(dim=1), rewards, discounts, self.support)
             loss = -(weights * (wanted * outputs.log_softmax(dim=1)).sum(dim=1)).mean()
-            targets = wanted @ support
+            targets = wanted @ self.support
         else:
             targets = helper.td_target(rewards, discounts, next_outputs.T)
             loss = helper.critic_loss(outputs.T, targets, weights, config.smooth_l1)
+        loss = helper.descend(self.optimiser, loss, config)
+        return loss, targets - self._expected(outputs.detach())
 
-        self.optimiser.zero_grad()
-        loss.backward()
-        if config.max_gradient_norm:
-            nn.utils.clip_grad_norm_(self.network.parameters(), config.max_gradient_norm)
-        self.optimiser.param_groups[0]["lr"] = self.learning_rate
-        self.optimiser.step()
-        return loss.item(), (targets - self._expected(outputs)).numpy(force=True)[:, None]
-
+    @replayed
     @torch.no_grad()
     def move_target(self, share: float) -> None:
         for target, online in zip(self.target.parameters(), self.network.parameters(), strict=True):
@@ -211,22 +221,29 @@ class DQN:
     def _expected(self, outputs: Tensor) -> Tensor:
         if not self.config.distributional:
             return outputs[..., 0]
-        return outputs.softmax(dim=-1) @ self._tensor(self.support)
+        return outputs.softmax(dim=-1) @ self.support
 
     def _inputs(self, observations: Array) -> Tensor:
-        return self._tensor(self.normaliser(observations)[:, 0])
+        scaled = (
+            self.normaliser(observations) if self.config.normalise_observations else observations
+        )
+        return self._tensor(np.asarray(scaled, np.float32)[:, 0])
 
     def _tensor(self, array: Array) -> Tensor:
-        return torch.as_tensor(array, device=self.config.device)
+        tensor = torch.from_numpy(array)
+        return tensor if self.config.device == "cpu" else tensor.to(self.config.device)
 
     def metrics(self) -> Metrics:
         """Of the play since this was last called."""
-        scale = self.config.reward_scale
+        first, every = (
+            np.concatenate([self.choices[:0], *each]).max(axis=1) / self.config.reward_scale
+            for each in (self._first_values, self._values)
+        )
         metrics: Metrics = {
             "epsilon": round(self.epsilon, 6),
             "loss": None,
-            "q_start": mean_or_none(np.concatenate([[], *self._first_values]) / scale),
-            "q_mean": mean_or_none(np.concatenate([[], *self._values]) / scale),
+            "q_start": mean_or_none(first),
+            "q_mean": mean_or_none(every),
             "buffer_size": len(self.buffer),
         }
         self._values, self._first_values = [], []
@@ -245,7 +262,8 @@ class DQN:
         state = {name: getattr(self, name).state_dict() for name in self._PARTS}
         beginning = None if isinstance(self._beginning, slice) else self._beginning.tolist()
         counts = {"steps": self.steps, "updates": self.updates, "beginning": beginning}
-        return state | counts | {"rng": self.rng.bit_generator.state}
+        random = {"rng": self.rng.bit_generator.state, "generator": self.generator.get_state()}
+        return state | counts | random
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in self._PARTS:
@@ -255,3 +273,4 @@ class DQN:
         self.steps, self.updates = state["steps"], state["updates"]
         self._beginning = np.array(state["beginning"]) if state["beginning"] else slice(None)
         self.rng.bit_generator.state = state["rng"]
+        self.generator.set_state(state["generator"])

@@ -1,51 +1,113 @@
 """DQN as the training loop meets it."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
+import torch
 
 from tennis_agents import Array
 from tennis_lab.envs.contract import EnvSpec
 from tennis_lab.errors import SettingsError
+from tennis_lab.graphs.engine import replay_methods
 from tennis_lab.learners import descriptions, dqn
-from tennis_lab.learners.algorithm import Algorithm, check_buffer, check_memory
-from tennis_lab.learners.compiled import dqn as twin
-from tennis_lab.learners.compiled.equality import changes_to
-from tennis_lab.learners.contract import LearnerWrapper, Metrics, Networks
-from tennis_lab.learners.folding import q_layers_of
+from tennis_lab.learners.algorithm import Algorithm, check_buffer, check_resources
+from tennis_lab.learners.base import Metrics, Networks
 from tennis_lab.learners.idle import idle_in_dqn
+from tennis_lab.learners.off_policy import OffPolicyLearner
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.replay_transforms import Mirrored
 from tennis_lab.learners.roster import mask_columns, refuse_several_parts
 from tennis_lab.learners.settings import DqnSettings
 from tennis_lab.learners.warm_start import HeldPolicy, dqn_settings
-from tennis_lab.learners.wrappers import with_preprocessing
+from tennis_lab.policies.layers import Layer, fold_scales, sizes, through
+from tennis_lab.policies.modules import layers_of
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.preprocessing import Preprocessing
+from tennis_lab.policies.tracing import probe, traced
 
 
-class DqnLearner(LearnerWrapper):
-    """Names a DQN's metrics, and copies its policy."""
-
-    held: HeldPolicy | None = None
+class DqnLearner(OffPolicyLearner):
+    def __init__(self, spec: EnvSpec, settings: DqnSettings, seed: int, parts: Parts) -> None:
+        preprocessing = Preprocessing.of(settings)
+        (self.inputs,), (actions,) = preprocessing.input_sizes(spec), spec.action_sizes
+        widths = (self.inputs, *settings.hidden, actions * settings.atoms**settings.distributional)
+        check_resources(settings, 2 * self.inputs + actions + 3, 1, widths)
+        ends = zip((settings.value_min, settings.value_max), spec.value_range, strict=True)
+        low, high = (usual if given is None else given for given, usual in ends)
+        settings = dataclasses.replace(settings, value_min=low, value_max=high)
+        agent = (parts.learner or dqn.DQN)(self.inputs, actions, settings, seed)
+        agent.mask = [*mask_columns(spec), None][0]
+        if parts.make_buffer:
+            agent.buffer = agent.make_buffer(parts.make_buffer)
+        if settings.mirror and (mirror := preprocessing.mirror(spec)):
+            agent.buffer = Mirrored(agent.buffer, *mirror)
+        replay_methods(agent)
+        super().__init__(agent, spec, preprocessing)
 
     def start_from(self, policy: NetworkPolicy) -> None:
-        copies = [(network, 0, policy.actor(0)) for network in (self.network, self.target)]
-        self.held = HeldPolicy(self.inner, copies)
+        networks = self.agents.network, self.agents.target
+        self.start = HeldPolicy(self.agents, [(each, [0], policy.actor(0)) for each in networks])
 
     def learn(self) -> list[Metrics]:
-        updates = self.inner.learn()
-        if self.held:
-            self.held.restore()
-        return [{"loss": update.critic_losses[0]} for update in updates]
+        return [{"loss": update.critic_losses[0]} for update in self.updates()]
 
     def metrics(self, observations: Array) -> Metrics:
-        return self.inner.metrics()
+        return self.agents.metrics()
 
     def named_networks(self) -> Networks:
-        return {"Q-network": (self.network, [self.normaliser.mean.shape[1]])}
+        return {"Q-network": (self.agents.network, [self.inputs])}
 
     def policy(self) -> NetworkPolicy:
-        return NetworkPolicy([q_layers_of(self.inner)], discrete=True)
+        return NetworkPolicy(
+            [q_layers_of(self.agents)], preprocessing=self.preprocessing, discrete=True
+        )
+
+
+def q_layers_of(agent: dqn.DQN) -> list[Layer]:
+    """A copy of the Q-network, which gives each action's value."""
+    network, (mean,), (scale,) = agent.network, agent.normaliser.mean, agent.normaliser.scale
+    streams = all(hasattr(network, name) for name in ("trunk", "head", "value"))
+    layers = _dueling_layers(network, len(mean)) if streams else None
+    layers = layers or layers_of(network, len(mean), hidden=dict(vars(agent.config)))
+    if network.atoms > 1:
+        support = np.tile(agent.support.numpy(force=True), (network.actions, 1))
+        layers.append(Layer("expectation", support, np.zeros(network.actions, np.float32)))
+    return fold_scales([Layer("scale", scale.copy(), -mean * scale), *layers])
+
+
+@torch.no_grad()
+def _dueling_layers(network: Any, inputs: int) -> list[Layer] | None:
+    """Two streams are no chain, so they are laid side by side, and checked against `forward`."""
+    if not (trunk := traced(network.trunk, inputs)):
+        return None
+    head, value = (traced(stream, sizes(trunk)[1]) for stream in (network.head, network.value))
+    if not head or not value or any(x.shape and x.kind != "linear" for x in head + value):
+        return None
+    layers = trunk + _one_stream(head, value, network.actions, network.atoms)
+    outputs = network.eval()(torch.from_numpy(probe(inputs)).to(network.trunk[0].weight.device))
+    network.train()
+    expected = outputs.flatten(1).numpy(force=True)
+    return (
+        layers if np.allclose(through(layers, probe(inputs)), expected, 1e-3, 1e-4, True) else None
+    )
+
+
+def _one_stream(
+    head: Sequence[Layer], value: Sequence[Layer], actions: int, atoms: int
+) -> list[Layer]:
+    """Dueling streams side by side, with value + advantage - mean advantage in the last layer."""
+    layers = []
+    for depth, (first, second) in enumerate(zip(head, value, strict=True)):
+        if first.kind == "linear":
+            weights = [torch.from_numpy(each.weight) for each in (first, second)]
+            weight = torch.block_diag(*weights) if depth else torch.cat(weights)
+            first = Layer("linear", weight.numpy(), np.concatenate([first.bias, second.bias]))
+        layers.append(first)
+    combine = np.hstack([np.eye(actions) - 1 / actions, np.ones((actions, 1))])
+    each_atom, last = np.kron(combine, np.eye(atoms)).astype(np.float32), layers.pop()
+    return [*layers, Layer("linear", each_atom @ last.weight, each_atom @ last.bias)]
 
 
 def _check_fit(spec: EnvSpec, settings: DqnSettings) -> None:
@@ -63,46 +125,17 @@ def _check_fit(spec: EnvSpec, settings: DqnSettings) -> None:
         raise SettingsError(misfit)
 
 
-def _twin_obstacles(settings: DqnSettings) -> list[str]:
-    reloaded = [] if issubclass(twin.CompiledDQN, dqn.DQN) else [f"{dqn.__name__} was reloaded"]
-    return changes_to("dqn") + reloaded
-
-
-def _build(spec: EnvSpec, settings: DqnSettings, seed: int, parts: Parts, compiled: bool) -> Any:
-    preprocessing = Preprocessing.of(settings)
-    (inputs,), (actions,) = preprocessing.input_sizes(spec), spec.action_sizes
-    widths = (inputs, *settings.hidden, actions * settings.atoms**settings.distributional)
-    check_memory(settings.buffer_size, 2 * inputs + actions + 3, 1, widths)
-    if issubclass(parts.learner or object, twin.CompiledDQN):
-        raise SettingsError("Subclass tennis_lab.DQN: its twin does not run its methods.")
-    if compiled:
-        twin.compile_now()
-    ends = zip((settings.value_min, settings.value_max), spec.value_range, strict=True)
-    low, high = (usual if given is None else given for given, usual in ends)
-    settings = dataclasses.replace(settings, value_min=low, value_max=high)
-    kind: Any = twin.CompiledDQN if compiled else parts.learner or dqn.DQN
-    if parts.make_buffer:
-        kind = type(kind.__name__, (kind,), {"storage": staticmethod(parts.make_buffer)})
-    mirror = preprocessing.mirror(spec) if settings.mirror else None
-    mirroring = [lambda buffer: Mirrored(buffer, *mirror)] if mirror else []
-    agent = kind(inputs, actions, settings, seed, *mirroring)
-    agent.mask = [*mask_columns(spec), None][0]
-    return with_preprocessing(DqnLearner(agent), preprocessing, spec)
-
-
 ALGORITHM = Algorithm(
     "dqn",
     DqnSettings,
     __name__,
-    _build,
+    DqnLearner,
     _check_fit,
     lambda own, envs: check_buffer(own, envs, own.mirror),
-    _twin_obstacles,
     takes=("make_buffer",),
     base=lambda: dqn.DQN,
     settings_to_start=dqn_settings,
     idle=idle_in_dqn,
-    edits=lambda: changes_to("dqn"),
     describe=descriptions.of_dqn,
     main_settings=(
         "discount n_steps lr target_update copy_every soft_update batch_size buffer_size "

@@ -16,35 +16,37 @@ class EndingsReplayed(BufferWrapper):
     def __init__(self, inner: ReplayBuffer, settings: ReplaySettings) -> None:
         super().__init__(inner)
         self.settings, self.noted = settings, 0
-        self.rows = np.zeros(settings.ending_memory, np.int64)
+        # Transitions are numbered from the run's first, which shows when one has been overwritten.
+        self.numbers = np.zeros(settings.ending_memory, np.int64)
         self.lengths = np.zeros(0, np.int64)  # Of the episodes in progress.
 
     def add(self, step: Transition) -> None:
-        envs, first_row = len(step.rewards), self.inner.added
+        envs, first = len(step.rewards), self.inner.added
         self.inner.add(step)
         self.lengths = self.lengths + 1 if len(self.lengths) == envs else np.ones(envs, np.int64)
         if not (ended := step.ended()).any():
             return
         for env in (ended & step.terminated.any(axis=1)).nonzero()[0].tolist():
             ages = np.arange(min(self.lengths[env], self.settings.ending_steps))
-            rows = (first_row + env - envs * ages) % self.inner.capacity
-            self.rows[(self.noted + ages) % len(self.rows)] = rows
+            self.numbers[(self.noted + ages) % len(self.numbers)] = first + env - envs * ages
             self.noted += len(ages)
         self.lengths[ended] = 0
 
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
-        endings, share = self.rows[: self.noted], self.settings.ending_share
-        return self.inner.batch(favouring(endings, share, len(self), rng.random(size)))
+        endings, oldest = self.numbers[: self.noted], self.inner.added - len(self)
+        endings = endings[endings >= oldest] if oldest else endings
+        rows = favouring(endings, self.settings.ending_share, len(self), rng.random(size))
+        return self.inner.batch(rows % self.inner.capacity)
 
     def abandon_episodes(self) -> None:
         self.lengths[:] = 0
         self.inner.abandon_episodes()
 
     def state_dict(self) -> dict[str, Any]:
-        own = {"rows": torch.tensor(self.rows), "lengths": torch.tensor(self.lengths)}
+        own = {"numbers": torch.tensor(self.numbers), "lengths": torch.tensor(self.lengths)}
         return own | {"noted": self.noted, "inner": self.inner.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.inner.load_state_dict(state["inner"])
-        self.rows, self.lengths = (state[name].numpy().copy() for name in ("rows", "lengths"))
+        self.numbers, self.lengths = (state[name].numpy().copy() for name in ("numbers", "lengths"))
         self.noted = state["noted"]

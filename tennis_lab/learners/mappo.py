@@ -4,7 +4,7 @@ The agents play a rollout, and then take a few passes over it. An actor makes th
 better than expected more likely, but by no more than `clip`. MAPPO's critic sees every agent, or
 the game's global state. IPPO's sees only its own agent.
 
-This file uses nothing but the public `Learner` interface, so it can be copied and changed.
+It is a `Learner` like any other, so this file can be copied and changed.
 """
 
 import copy
@@ -20,6 +20,9 @@ from torch import Tensor, nn
 
 from tennis_agents import Array, Normaliser, Transition, descend, require, setting
 from tennis_lab.envs.contract import AgentSpec, EnvSpec, best_choices
+from tennis_lab.graphs.engine import replayed
+from tennis_lab.learners.base import Learner
+from tennis_lab.policies.modules import scaling_of
 
 ILLEGAL = -1e9  # The logit of a choice that the mask forbids.
 
@@ -84,9 +87,9 @@ def advantages_of(
 
 
 def clipped_loss(log_ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
-    """PPO's objective (Schulman et al. 2017, equation 7), negated."""
+    """PPO's objective (Schulman et al. 2017, equation 7), negated, for each sample."""
     ratios = log_ratios.exp()
-    return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages).mean()
+    return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
 
 
 def network(sizes: Sequence[int], last_gain: float) -> nn.Sequential:
@@ -132,11 +135,22 @@ class Group(nn.Module):
             outputs = self.actor[:-1](inputs)
             errors = (actions - outputs.tanh()) / self.log_sigmas.exp()
             logs = -(errors**2) / 2 - self.log_sigmas - math.log(2 * math.pi) / 2
-            return logs.sum(-1), -(outputs**2).mean()
+            return logs.sum(-1), -(outputs**2).mean(-1)
         outputs = self.actor(inputs)
         parts = outputs.masked_fill(~legal, ILLEGAL).split(list(self.agent.choices), -1)
         logs = torch.cat([part.log_softmax(-1) for part in parts], -1)
-        return (logs * actions).sum(-1), -(logs.exp() * logs).sum(-1).mean()
+        return (logs * actions).sum(-1), -(logs.exp() * logs).sum(-1)
+
+    @replayed
+    @torch.no_grad()
+    def play(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits or the mean actions, and the sigmas."""
+        return self.actor(inputs), self.log_sigmas.exp()
+
+    @replayed
+    @torch.no_grad()
+    def values(self, critic_inputs: Tensor) -> Tensor:
+        return self.critic(critic_inputs)
 
     def return_scale(self) -> tuple[float, float]:
         """The mean and the standard deviation that a critic's output is measured by."""
@@ -159,7 +173,7 @@ class Group(nn.Module):
             bias.copy_((old_deviation * bias + old_mean - mean) / deviation)
 
 
-class MAPPO:
+class MAPPO(Learner):
     """Proximal policy optimisation for several agents, with centralised or local critics."""
 
     Settings: ClassVar[type] = PpoSettings
@@ -224,13 +238,13 @@ class MAPPO:
 
     # Playing
 
-    @torch.no_grad()
     def act(self, observations: Array, explore: bool = True) -> Array:
-        inputs = torch.from_numpy(self.normaliser(observations))
+        inputs = self.normaliser(observations)
         drawn = np.zeros((*observations.shape[:2], max(self.spec.action_sizes)), np.float32)
         for group in self.groups:
             members, agent = group.members, group.agent
-            outputs = group.actor(inputs[:, members, : agent.observation_size]).numpy()
+            own = torch.from_numpy(inputs[..., : agent.observation_size].take(members, axis=1))
+            outputs, sigmas = (each.numpy() for each in group.play(own))
             if agent.choices and not np.isnan(outputs).any():
                 # The largest of logits plus Gumbel noise is a draw from their softmax.
                 outputs = outputs + self.rng.gumbel(size=outputs.shape) if explore else outputs
@@ -238,7 +252,7 @@ class MAPPO:
                     outputs, agent.choices, agent.legal(observations[:, members])
                 )
             elif explore and not agent.choices:
-                outputs = self.rng.normal(outputs, group.log_sigmas.exp().numpy())
+                outputs = outputs + sigmas * self.rng.standard_normal(outputs.shape)
             drawn[:, members, : agent.action_size] = outputs
         if explore:
             self.pending["actions"] = drawn  # Their probabilities are those before clipping.
@@ -285,7 +299,8 @@ class MAPPO:
         metrics = []
         for group, optimiser in zip(self.groups, self.optimisers, strict=True):
             optimiser.param_groups[0]["lr"] = rate
-            metrics += self.update(group, optimiser, self.samples_of(group, rollout, length))
+            most = -(-rollout["alive"][:, group.members].size // settings.minibatches)
+            metrics += self.update(group, optimiser, self.samples_of(group, rollout, length), most)
         if settings.normalise_observations:  # Only now, so that a rollout has one scaling.
             self.normaliser.add(rollout["observations"], rollout["alive"])
             if self.uses_state:
@@ -310,7 +325,7 @@ class MAPPO:
         )
         mean, deviation = group.return_scale()
         values, next_values = (
-            mean + deviation * group.critic(x).numpy().reshape(length, -1) for x in (now, after)
+            mean + deviation * group.values(x).numpy().reshape(length, -1) for x in (now, after)
         )
         rewards, terminated, truncated, alive = (
             rollout[name][:, members].reshape(length, -1)
@@ -343,8 +358,9 @@ class MAPPO:
         return samples | {"old_logs": logs}
 
     def update(
-        self, group: Group, optimiser: torch.optim.Adam, samples: dict[str, Tensor]
+        self, group: Group, optimiser: torch.optim.Adam, samples: dict[str, Tensor], most: int
     ) -> list[dict[str, Any]]:
+        """A minibatch is padded to `most` rows of no weight, so that one graph serves them all."""
         settings, advantages, metrics = self.settings, samples["advantages"], []
         if len(advantages) < max(settings.minibatches, 2):
             return []
@@ -354,42 +370,45 @@ class MAPPO:
         samples["returns"] = (samples["returns"] - mean) / deviation
         samples["advantages"] = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
         for _ in range(settings.epochs):
-            order = torch.from_numpy(self.rng.permutation(len(advantages)))
-            for rows in order.tensor_split(settings.minibatches):
-                batch = {name: column.index_select(0, rows) for name, column in samples.items()}
-                metrics.append(self.descend_on(batch, group, optimiser))
+            for rows in np.array_split(self.rng.permutation(len(advantages)), settings.minibatches):
+                padded = torch.from_numpy(np.resize(rows, most))
+                batch = {name: column.index_select(0, padded) for name, column in samples.items()}
+                batch["weights"] = (torch.arange(most) < len(rows)) / len(rows)
+                found = self.descend_on(batch, group, optimiser)
+                metrics.append({name: float(value) for name, value in found.items()})
         return metrics
 
+    @replayed
     def descend_on(
         self, batch: dict[str, Tensor], group: Group, optimiser: torch.optim.Adam
-    ) -> dict[str, Any]:
+    ) -> dict[str, Tensor]:
         """One step of Adam on the actor's loss and the critic's."""
-        settings, discrete = self.settings, bool(group.agent.choices)
-        logs, bonus = group.log_probabilities(batch["inputs"], batch["legal"], batch["actions"])
+        settings, discrete, weights = self.settings, bool(group.agent.choices), batch["weights"]
+        logs, bonuses = group.log_probabilities(batch["inputs"], batch["legal"], batch["actions"])
         log_ratios, values = logs - batch["old_logs"], group.critic(batch["critic_inputs"])[:, 0]
-        actor_loss = clipped_loss(log_ratios, batch["advantages"], settings.clip)
-        critic_loss = nn.functional.huber_loss(values, batch["returns"], delta=10.0)
-        weight = settings.entropy_bonus if discrete else settings.action_penalty
-        descend(optimiser, actor_loss - weight * bonus + critic_loss, settings)  # type: ignore[arg-type]
+        actor_losses = clipped_loss(log_ratios, batch["advantages"], settings.clip)
+        critic_losses = nn.functional.huber_loss(values, batch["returns"], "none", delta=10.0)
+        share = settings.entropy_bonus if discrete else settings.action_penalty
+        descend(
+            optimiser, (weights * (actor_losses - share * bonuses + critic_losses)).sum(), settings
+        )
 
-        ratios = log_ratios.detach().exp()
-        metrics = {"actor_loss": actor_loss, "critic_loss": critic_loss}
-        metrics |= {"entropy": bonus} if discrete else {"sigma": group.log_sigmas.exp().mean()}
-        metrics["clipped"] = ((ratios - 1).abs() > settings.clip).float().mean()
-        metrics["kl"] = (ratios - 1 - log_ratios).mean()
-        return {name: value.item() for name, value in metrics.items()}
+        ratios = log_ratios.exp()
+        metrics = {"actor_loss": actor_losses, "critic_loss": critic_losses}
+        metrics |= {"entropy": bonuses} if discrete else {"sigma": group.log_sigmas.exp().mean()}
+        metrics |= {"clipped": (ratios - 1).abs() > settings.clip, "kl": ratios - 1 - log_ratios}
+        return {name: (weights * each.detach()).sum() for name, each in metrics.items()}
 
     # Saving
 
     @torch.no_grad()
     def policy(self) -> list[nn.Module]:
-        """Copies of the actors, with the normalisation folded into their first layers."""
+        """Copies of the actors, each behind its normalisation."""
         actors: dict[int, nn.Module] = {}
         for group in self.groups:
             own = group.members[0], slice(group.agent.observation_size)
-            actor = _on_raw_inputs(
-                group.actor, self.normaliser.mean[own], self.normaliser.scale[own]
-            )
+            first = scaling_of(self.normaliser.mean[own], self.normaliser.scale[own])
+            actor = nn.Sequential(first, copy.deepcopy(group.actor))
             actors |= dict.fromkeys(group.members, actor)
         return [actors[agent] for agent in sorted(actors)]
 
@@ -411,13 +430,9 @@ class MAPPO:
                 )[0]
                 for x in ("mean", "scale")
             )
-            critic, (mean, deviation) = (
-                _on_raw_inputs(group.critic, means[0], scales[0]),
-                group.return_scale(),
-            )
-            weight, bias = critic[-1].parameters()
-            weight.mul_(deviation)
-            bias.mul_(deviation).add_(mean)
+            mean, deviation = group.return_scale()
+            ends = scaling_of(means[0], scales[0]), scaling_of([-mean / deviation], [deviation])
+            critic = nn.Sequential(ends[0], copy.deepcopy(group.critic), ends[1])
             critics |= dict.fromkeys(group.members, (critic, means.shape[1]))
         return [critics[agent] for agent in sorted(critics)]
 
@@ -449,12 +464,3 @@ class MAPPO:
             part.load_state_dict(copy.deepcopy(state[name]))
         self.rollout = [{name: x.numpy() for name, x in step.items()} for step in state["rollout"]]
         self.steps, self.rng.bit_generator.state = state["steps"], state["rng"]
-
-
-def _on_raw_inputs(layers: nn.Sequential, mean: Array, scale: Array) -> nn.Sequential:
-    """W(x - mean) * scale + b is (W * scale)x + (b - (W * scale)mean)."""
-    layers = copy.deepcopy(layers).requires_grad_(False)
-    weight, bias = layers[0].parameters()
-    weight.mul_(torch.from_numpy(scale))
-    bias.sub_(weight @ torch.from_numpy(mean))
-    return layers

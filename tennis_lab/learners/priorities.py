@@ -6,50 +6,9 @@ import numpy as np
 import torch
 
 from tennis_agents import Array, Batch, ReplayBuffer, Transition
-from tennis_lab.compiling import jit
 from tennis_lab.learners.replay_transforms import BufferWrapper, favouring
 from tennis_lab.learners.settings import CommonSettings, ReplaySettings
-
-
-@jit
-def _set(nodes: Array, rows: Array, values: Array) -> None:
-    for index in range(len(rows)):
-        node = len(nodes) // 2 + rows[index]
-        nodes[node] = values[index]
-        while node > 1:
-            node //= 2
-            # Summed afresh, since adding differences would let rounding errors pile up.
-            nodes[node] = nodes[2 * node] + nodes[2 * node + 1]
-
-
-@jit
-def _find(nodes: Array, shares: Array) -> Array:
-    rows = np.empty(len(shares), np.int64)
-    for index in range(len(shares)):
-        node, rest = 1, shares[index] * nodes[1]
-        while node < len(nodes) // 2:
-            node *= 2
-            # Rounding can carry `rest` past the last leaf that holds anything.
-            if rest >= nodes[node] and nodes[node + 1] > 0:
-                rest -= nodes[node]
-                node += 1
-        rows[index] = node - len(nodes) // 2
-    return rows
-
-
-class SumTree:
-    """A value for each row, under nodes that each hold the sum of their two children."""
-
-    def __init__(self, capacity: int) -> None:
-        self.nodes = np.zeros(2 << (capacity - 1).bit_length())
-        self.values = self.nodes[len(self.nodes) // 2 :][:capacity]
-
-    def set(self, rows: Array, values: Array) -> None:
-        _set(self.nodes, rows, values.astype(np.float64))
-
-    def find(self, shares: Array) -> Array:
-        """The row at each share, from 0 to 1, of the way through the values' running total."""
-        return _find(self.nodes, shares)
+from tennis_lab.learners.sum_tree import SumTree
 
 
 class Prioritised(BufferWrapper):
@@ -58,6 +17,7 @@ class Prioritised(BufferWrapper):
     def __init__(self, inner: ReplayBuffer, settings: CommonSettings) -> None:
         super().__init__(inner)
         self.settings, self.tree = settings, SumTree(inner.capacity)
+        self.tree.set(*[self.tree.find(np.zeros(0))] * 2)  # Loads it before the clock starts.
         self.highest = 1.0  # New rows get the highest value so far, so that each is soon drawn.
 
     def add(self, step: Transition) -> None:
@@ -99,6 +59,12 @@ class LargestErrors(BufferWrapper):
         super().__init__(inner)
         self.settings = settings
         self.rows, self.errors = np.zeros(0, np.int64), np.zeros(0, np.float32)
+
+    def add(self, step: Transition) -> None:
+        """A row that is overwritten loses its error."""
+        kept = (self.rows - self.inner.added) % self.inner.capacity >= len(step.rewards)
+        self.rows, self.errors = self.rows[kept], self.errors[kept]
+        self.inner.add(step)
 
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
         return self.inner.batch(

@@ -5,8 +5,9 @@ from functools import lru_cache
 from typing import Any
 
 from tennis_lab.errors import SettingsError
-from tennis_lab.learners import descriptions, dqn_learner, maddpg_learner, mappo
+from tennis_lab.learners import descriptions, dqn_learner, mappo
 from tennis_lab.learners.algorithm import Algorithm, from_class, settings_of
+from tennis_lab.learners.maddpg import learner as maddpg_learner
 from tennis_lab.provenance.objects import Describer, members
 from tennis_lab.provenance.references import label_of
 

@@ -37,9 +37,13 @@ class BufferWrapper(ReplayBuffer):
         self.inner.load_state_dict(state)
 
 
+def buffers_in(buffer: ReplayBuffer) -> list[ReplayBuffer]:
+    """From the outermost wrapper to the buffer that holds the rows."""
+    return [buffer, *(buffers_in(buffer.inner) if isinstance(buffer, BufferWrapper) else ())]
+
+
 def storage_of(buffer: ReplayBuffer) -> ReplayBuffer:
-    """The buffer that holds the rows."""
-    return storage_of(buffer.inner) if isinstance(buffer, BufferWrapper) else buffer
+    return buffers_in(buffer)[-1]
 
 
 def favouring(favoured: Array, share: float, stored: int, draws: Array) -> Array:
@@ -175,12 +179,13 @@ class Mirrored(BufferWrapper):
         self.signs = np.array(signs, np.float32)
 
     def add(self, step: Transition) -> None:
-        image = step._replace(
-            observations=step.observations.take(self.order, axis=2) * self.signs,
-            next_observations=step.next_observations.take(self.order, axis=2) * self.signs,
-            actions=step.actions.take(self.action_order, axis=2),
-        )
-        self.inner.add(Transition._make(map(np.concatenate, zip(step, image, strict=True))))
+        envs = len(step.rewards)
+        twice = np.arange(2 * envs) % envs
+        both = Transition._make([part.take(twice, 0) for part in step])
+        both.observations[envs:] = step.observations.take(self.order, 2) * self.signs
+        both.next_observations[envs:] = step.next_observations.take(self.order, 2) * self.signs
+        both.actions[envs:] = step.actions.take(self.action_order, 2)
+        self.inner.add(both)
 
 
 class CountedEpisodes(BufferWrapper):

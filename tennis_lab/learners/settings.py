@@ -45,7 +45,9 @@ class CommonSettings(PreprocessingSettings, PrioritySettings):
 
     hold_steps: int = setting(40_000, "With start_from, steps before the policy may change.")
 
-    def check_common(self) -> None:
+    def check_common(self, device: str) -> None:
+        if device.split(":")[0] not in ("cpu", "cuda"):
+            raise ValueError(f"device must be cpu, cuda or cuda:N, not {device!r}.")
         require(self, "between 0 and 1", "priority_exponent importance_start")
         require(self, "finite and above 0", "priority_floor")
         require(self, "finite and at least 0", "hold_steps")
@@ -175,7 +177,7 @@ class MaddpgSettings(
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check_common()
+        self.check_common(self.device)
         require(self, "between 0 and 1", "reward_smoothing reward_sharing noise_scale_decay")
         require(self, "finite and above 0", "orthogonal_scale reward_power max_tensor_norm")
         require(self, "finite and at least 0", "noise_scale noise_scale_floor")
@@ -288,14 +290,13 @@ class DqnSettings(CommonSettings):
     device: str = _as_in_maddpg("device", "cpu")
 
     def __post_init__(self) -> None:
-        self.check_common()
+        self.check_common(self.device)
         require(self, "one or more widths of at least 1", "hidden")
         require(self, "at least 1", "n_steps copy_every batch_size buffer_size")
         require(self, "at least 1", "lr_decay_steps epsilon_decay_steps")
         require(self, "between 0 and 1", "discount soft_update epsilon_start epsilon_end")
         require(self, "finite and above 0", "reward_scale lr updates_per_step max_gradient_norm")
         require(self, "finite and at least 0", "noisy_sigma lr_end warmup_steps")
-        require(self, "cpu, cuda or cuda:N", "device")
         low, high = self.value_min, self.value_max
         refuse(
             {
@@ -311,9 +312,3 @@ class DqnSettings(CommonSettings):
                 ),
             }
         )
-
-
-def with_plug_ins(config: Config | None) -> MaddpgSettings:
-    return (
-        config if isinstance(config, MaddpgSettings) else MaddpgSettings(**vars(config or Config()))
-    )

@@ -13,7 +13,7 @@ from torch import nn
 from tennis_lab.errors import SettingsError
 from tennis_lab.learners.settings import DqnSettings, MaddpgSettings
 from tennis_lab.policies.layers import CHOOSING, LEAKY_SLOPE, Layer, sizes
-from tennis_lab.policies.modules import ModuleLayer
+from tennis_lab.policies.modules import ModuleLayer, scaling_of
 from tennis_lab.policies.policy import NetworkPolicy
 
 ACTIVATIONS: dict[str, Any] = {
@@ -141,10 +141,12 @@ class HeldPolicy:
     """Holds networks at the starting weights for `hold_steps`, while critics fit and the
     normaliser settles. The normaliser then stays as it is, since a change to it changes the policy.
 
-    Each of the `copies` is a network, the number of its agent, and the layers that it must equal.
+    Each of the `copies` is a network, the numbers of its agents, and the layers that it must equal.
     """
 
-    def __init__(self, learner: Any, copies: list[tuple[nn.Module, int, list[Layer]]]) -> None:
+    def __init__(
+        self, learner: Any, copies: list[tuple[nn.Module, list[int], list[Layer]]]
+    ) -> None:
         self.learner, self.copies, self.due = learner, copies, True
         self.normaliser, self.add = learner.normaliser, learner.normaliser.add
         self.has_own_class = any(isinstance(x, ModuleLayer) for *_, own in copies for x in own)
@@ -169,16 +171,18 @@ class HeldPolicy:
         self.due = False
 
     @torch.no_grad()
-    def _copy(self, network: nn.Module, agent: int, layers: list[Layer]) -> None:
-        inputs = sizes(layers)[0]
+    def _copy(self, network: Any, agents: list[int], layers: list[Layer]) -> None:
+        inputs, first = sizes(layers)[0], layers[0]
+        mean, scale = (x[agents[0], :inputs] for x in (self.normaliser.mean, self.normaliser.scale))
         if own := [layer.network for layer in layers if isinstance(layer, ModuleLayer)]:
-            network.load_state_dict(own[0].state_dict())
-            for member in next(x.members for x in self.learner.networks if agent in x.members):
-                if (first := layers[0]).kind == "scale":
-                    self.normaliser.scale[member, :inputs] = first.weight
-                    self.normaliser.mean[member, :inputs] = -first.bias / first.weight
+            getattr(network, "network", network).load_state_dict(own[0].state_dict())
+            if first.kind == "scale":
+                network.normaliser.load_state_dict(
+                    scaling_of(-first.bias / first.weight, first.weight).state_dict()
+                )
+            self.normaliser.mean[agents, :inputs] = network.normaliser.mean.cpu()
+            self.normaliser.scale[agents, :inputs] = network.normaliser.scale.cpu()
             return
-        mean, scale = self.normaliser.mean[agent, :inputs], self.normaliser.scale[agent, :inputs]
         first, *rest = (x for x in _weighted(layers) if x.kind in ("linear", "layer_norm"))
         # Wx + b, where x is z / scale + mean.
         first = Layer("linear", first.weight / scale, first(mean))

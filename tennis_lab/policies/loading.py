@@ -20,11 +20,12 @@ from tennis_lab.policies.layers import Array
 from tennis_lab.policies.mixing import mixed
 from tennis_lab.policies.modules import Model
 from tennis_lab.policies.own_class import game_for, modelled_policy
+from tennis_lab.policies.own_loop import actor_states, is_live, live_policy, saved_policy
 from tennis_lab.policies.policy import NetworkPolicy, Policy
 from tennis_lab.policies.weights import policy_from, read_tensors
 
 Source = str | os.PathLike[str]
-WeightsSource = Source | Sequence[Source]
+WeightsSource = Any  # A `Source`, the helper's agents, one of their actors, or a list of those.
 PolicySource = WeightsSource | Policy
 
 _PACKAGE = Path(__file__).parents[1]
@@ -65,6 +66,9 @@ def _agents_of(env: EnvSource | None, model: Model | None, path: Path) -> int:
     """How many files like this one make up a game's players."""
     if _is_ours(*(file := _read(path))):
         return 1
+    if states := actor_states(file[1]):
+        game = saved_policy(states, path, None, model, env).likely_env or "tennis"
+        return 1 if "networks 0" in file[1] else len(spec_of(game).agents) // len(states)
     if model is not None:
         modelled_policy([file], model, game := game_for(file[1], env), play=False)
         return len(spec_of(game).agents)
@@ -106,16 +110,22 @@ def _policies(
     together: bool,
 ) -> list[NetworkPolicy]:
     """One for each source. `together`, one author's files give one policy between them."""
-    files = [_read(source) for source in sources]
-    together = together and not any(_is_ours(*file) for file in files)
+    files = [(Path(), None) if is_live(source) else _read(source) for source in sources]
+    together = together and not any(
+        x is None or _is_ours(path, x) or actor_states(x) for path, x in files
+    )
     policies = []
     for numbers in [range(len(files))] if together else [[x] for x in range(len(files))]:
         group = [files[number] for number in numbers]
         path, content = group[0]
-        if _is_ours(path, content):
+        if content is None:
+            policy = live_policy(sources[numbers[0]], env)
+        elif _is_ours(path, content):
             # A run that this process trained still has its networks.
             networks = model or getattr(sources[numbers[0]], "networks", None) or None
             policy = policy_from(content, path, networks)
+        elif states := actor_states(content):
+            policy = saved_policy(states, path, layers, model, env)
         elif model is not None:
             policy = modelled_policy(group, model, game := game_for(content, env))
             policy.likely_env = game
@@ -128,7 +138,8 @@ def _policies(
             policy = foreign_policy(actors, layers)
             policy.likely_env = actors[0].game
         if not policy.is_finite():
-            raise WeightsError(f"{path} holds NaN or infinite weights: its training diverged.")
+            shown = _shown(sources[numbers[0]])
+            raise WeightsError(f"{shown} holds NaN or infinite weights: its training diverged.")
         policies.append(policy)
     return policies
 
@@ -140,6 +151,8 @@ def load(
     model: Model | None = None,
 ) -> NetworkPolicy:
     """The policy in our file, a run folder, shipped weights by name, or other people's files.
+
+    It also takes the helper's agents, their actors, and any file in which either was saved.
 
     Several sources are one for each agent or for each team, in order, or say whom they play, as in
     "enemy_*=runs/second". A folder or "*.pth" is searched for actors. Their forward pass is
@@ -154,12 +167,16 @@ def load(
     sources = [
         source
         for given in weights
-        for source in ([given] if isinstance(given, str | os.PathLike) else given)
+        for source in ([given] if isinstance(given, str | os.PathLike) or is_live(given) else given)
     ]
     if not sources:
         raise WeightsError("Name at least one weight file.")
     patterns, named = zip(*map(_pattern_and_path, sources), strict=True)
-    paths = list(named) if any(patterns) else _expanded(list(named), env, model)
+    paths = (
+        list(named)
+        if any(patterns) or any(map(is_live, named))
+        else _expanded(list(named), env, model)
+    )
     policies = _policies(paths, layers, env, model, together=not any(patterns))
     policy = policies[0]
     if len(policies) > 1 or any(patterns):
@@ -169,7 +186,9 @@ def load(
     return policy
 
 
-def _shown(source: str | os.PathLike[str]) -> str:
+def _shown(source: Any) -> str:
+    if is_live(source):
+        return f"the live {type(source).__name__}"
     path = weights_path(source)
     ours = path.resolve().parent == SHIPPED.resolve()
     return f"the shipped {path.name}" if ours else str(path)
@@ -191,7 +210,7 @@ def playable(
     model: Model | None = None,
 ) -> Policy:
     """A policy for a batch of environments, from a function or from what `load` takes."""
-    named = [given for given in weights if not callable(given)]
+    named = [given for given in weights if is_live(given) or not callable(given)]
     if len(named) == len(weights):
         return load(*named, layers=layers, env=env, model=model)
     policy = weights[0]

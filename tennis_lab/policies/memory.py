@@ -24,7 +24,7 @@ class Frames:
         """The inputs, begun afresh from these observations wherever an episode begins."""
         if len(self.beginning) != len(observations):
             self.inputs = self.preprocessing.first(observations, self.action_size)
-        elif self.beginning.any():
+        elif np.count_nonzero(self.beginning):
             fresh = self.preprocessing.first(observations[self.beginning], self.action_size)
             self.inputs[self.beginning] = fresh
         self.beginning = np.zeros(len(observations), bool)

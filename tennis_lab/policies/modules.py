@@ -19,13 +19,15 @@ import tennis_agents as helper
 from tennis_lab.envs.labels import split_label
 from tennis_lab.errors import WeightsError, argument
 from tennis_lab.policies.layers import Array, Layer
-from tennis_lab.policies.tracing import traced
+from tennis_lab.policies.operations import OperationList, operations_of
+from tennis_lab.policies.tracing import probe, traced
 from tennis_lab.provenance.references import Reference, label_of, resolve
 
 # A class or other factory, "FILE.py:CLASS", a network, or one network for each agent.
 Model = Reference | Sequence[nn.Module]
 # The only classes that a weight file may ask for by itself.
 OUR_CLASSES = ("tennis_agents:Actor", "tennis_lab.learners.q_networks:QNetwork")
+CHECK = "_extra_state"  # The key of the few actions that the helper's Actor saves.
 ROLES = {
     "seed": "seed",
     "device": "device",
@@ -56,7 +58,7 @@ class ModuleLayer(Layer):
     @property
     def shape(self) -> tuple[int, ...]:
         if "outputs" not in vars(self):
-            vars(self)["outputs"] = self(self.probe()).shape[-1]
+            vars(self)["outputs"] = self(probe(self.inputs)).shape[-1]
         return vars(self)["outputs"], self.inputs
 
     def is_finite(self) -> bool:
@@ -73,22 +75,20 @@ class ModuleLayer(Layer):
             )
         return outputs.numpy().reshape(*x.shape[:-1], -1)
 
-    def probe(self) -> Array:
-        """Inputs whose outputs are stored, so that a class with another `forward` is found out."""
-        return 2 * np.sin(np.arange(8 * self.inputs, dtype=np.float32) ** 2).reshape(8, -1)
-
     def as_layers(self) -> list[Layer] | None:
         return without_tanh(traced(self.network, self.inputs), self.logits)
 
     def stored(self) -> dict[str, Any]:
-        probe = self.probe()
+        """With inputs and their outputs, so that a class with another `forward` is found out."""
+        inputs = probe(self.inputs)
         return {
             "class": label_of(type(self.network)),
             "state_dict": dict(self.network.state_dict()),
             "logits": self.logits,
             "hidden": self.hidden,
-            "inputs": torch.tensor(probe),
-            "outputs": torch.tensor(self(probe)),
+            "inputs": torch.tensor(inputs),
+            "outputs": torch.tensor(self(inputs)),
+            "operations": operations_of(self.network, self.inputs),
         }
 
 
@@ -96,11 +96,31 @@ def without_tanh(layers: list[Layer] | None, logits: bool) -> list[Layer] | None
     return layers[:-1] if layers and logits and layers[-1].kind == "tanh" else layers
 
 
-def layers_of(
-    network: nn.Module, inputs: int, logits: bool = False, hidden: Any = None
-) -> list[Layer]:
+def without_normaliser(actor: Any) -> Any:
+    """The user's own network, where the helper has put it behind a normaliser."""
+    return (
+        actor.network
+        if [*dict(actor.named_children())] == ["normaliser", "network"]
+        and type(actor) is nn.Sequential
+        else actor
+    )
+
+
+def scaling_of(mean: Any, scale: Any) -> helper.Scaling:
+    scaling = helper.Scaling(len(mean))
+    scaling.load_state_dict({"mean": torch.as_tensor(mean), "scale": torch.as_tensor(scale)})
+    return scaling
+
+
+def layers_of(network: Any, inputs: int, logits: bool = False, hidden: Any = None) -> list[Layer]:
     """A copy of any network. The user's own keeps its class, so that `model` can name it again."""
-    if label_of(type(network)) in OUR_CLASSES and (layers := traced(network, inputs)):
+    if (own := without_normaliser(network)) is not network:
+        return [
+            *(traced(network.normaliser, inputs) or ()),
+            *layers_of(own, inputs, logits, hidden),
+        ]
+    is_known = type(network) is nn.Sequential or label_of(type(network)) in OUR_CLASSES
+    if is_known and (layers := traced(network, inputs)):
         return without_tanh(layers, logits) or layers
     return [ModuleLayer.of(network, inputs, logits, hidden)]
 
@@ -207,8 +227,12 @@ def rebuilt(
         for call in calls:
             with suppress(TypeError, ValueError, RuntimeError, AttributeError, IndexError):
                 network = call()
+                # An Actor's weights from before it carried a normaliser keep a neutral one.
+                added = ("normaliser.mean", "normaliser.scale", CHECK) * isinstance(
+                    network, helper.Actor
+                )
                 try:
-                    network.load_state_dict(state)
+                    network.load_state_dict({x: network.state_dict()[x] for x in added} | state)
                 except RuntimeError as error:
                     misfits.append(" ".join(str(error).split()[5:40]))
                 else:
@@ -228,16 +252,20 @@ def rebuilt(
 
 def layer_from(stored: dict[str, Any], model: Model | None) -> Layer:
     """What `ModuleLayer.stored` gave, in a network that is checked to compute what it did."""
-    if model is None and stored["class"] not in OUR_CLASSES:
+    listed = model is None and stored.get("operations")
+    if model is None and not listed and stored["class"] not in OUR_CLASSES:
         name = stored["class"].rpartition(":")[2].rpartition(".")[2]
         raise WeightsError(
             f"These weights need their network's class, {stored['class']}, which a file may not "
             f"import. Name it: {argument('model', f'FILE.py:{name}')}"
         )
     inputs, outputs = stored["inputs"].numpy(), stored["outputs"].numpy()
-    source = pkgutil.resolve_name(stored["class"]) if model is None else model
-    sizes = inputs.shape[1], outputs.shape[1] // _atoms(stored["hidden"])
-    network = rebuilt(source, stored["state_dict"], *sizes, stored["hidden"])
+    if listed:
+        network: nn.Module = OperationList(**stored["operations"])
+    else:
+        source = pkgutil.resolve_name(stored["class"]) if model is None else model
+        sizes = inputs.shape[1], outputs.shape[1] // _atoms(stored["hidden"])
+        network = rebuilt(source, stored["state_dict"], *sizes, stored["hidden"])
     layer = ModuleLayer.of(network, inputs.shape[1], stored["logits"], stored["hidden"])
     if not np.allclose(layer(inputs), outputs, rtol=1e-3, atol=1e-3 * np.abs(outputs).max()):
         raise WeightsError(

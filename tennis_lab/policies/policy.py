@@ -90,9 +90,6 @@ class NetworkPolicy:
             native if by_name else native[0] if self.agents == ["agent"] else tuple(native.values())
         )
 
-    view = property(lambda self: self.preprocessing)  # These two are their names in a weight file.
-    spares = property(lambda self: self.ensemble_actors)
-
     def sampling(self, sampled: bool) -> "NetworkPolicy":
         return replace(self, sampled=sampled)
 

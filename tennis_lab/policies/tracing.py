@@ -18,6 +18,21 @@ def _arrays(**tensors: Tensor | None) -> dict[str, Array]:
     return {name: x.numpy(force=True).copy() for name, x in tensors.items() if x is not None}
 
 
+def probe(inputs: int) -> Array:
+    """A few fixed rows of inputs, on which two forms of a network can be compared."""
+    return 2 * np.sin(np.arange(8 * inputs, dtype=np.float32) ** 2).reshape(8, -1)
+
+
+def _scaling(weight: Any, bias: Any) -> list[Layer] | None:
+    """Where one of the two is a tensor with a number for each feature."""
+    if not any(isinstance(x, Tensor) and x.ndim == 1 for x in (weight, bias)):
+        return None
+    weight, bias = np.broadcast_arrays(
+        *(torch.as_tensor(x).numpy(force=True) for x in (weight, bias))
+    )
+    return [Layer("scale", weight.astype(np.float32), bias.astype(np.float32))]
+
+
 def _batch_norm(
     running_mean: Tensor, running_var: Tensor, *, training: bool, eps: float, **options: Any
 ) -> list[Layer] | None:
@@ -35,6 +50,8 @@ def _layer_norm(shape: Any, weight: Any, bias: Any, eps: float) -> list[Layer] |
 # For each operation, its layers from the arguments after its input. None if there are none like it.
 OPERATIONS: dict[str, Callable[..., list[Layer] | None]] = {
     "linear": lambda weight, bias=None: [weighted_layer(_arrays(weight=weight, bias=bias))],
+    "sub": lambda other, alpha=1: _scaling(1, -alpha * other),
+    "mul": lambda other: _scaling(other, 0),
     "batch_norm": _batch_norm,
     "layer_norm": _layer_norm,
     "dropout": lambda p, training, inplace: None if training else [],
@@ -65,10 +82,14 @@ class _Chain(TorchFunctionMode):
             return result
         found: list[Layer] | None = None
         if args and args[0] is self.last and isinstance(result, Tensor):
-            if name in RESHAPES and (len(result), result.dtype) == (len(args[0]), args[0].dtype):
+            if (
+                name in RESHAPES and (len(result), result.dtype) == (len(args[0]), args[0].dtype)
+            ) or (name == "__getitem__" and result.is_set_to(args[0])):
                 found = []
             elif name in OPERATIONS and args[0].ndim == 2 and (name != "batch_norm" or kwargs):
                 found = OPERATIONS[name](*args[1:], **kwargs or {})
+        if found and found[0].kind == "scale" and found[0].shape != args[0].shape[1:]:
+            found = None
         self.layers, self.last = None if found is None else self.layers + found, result
         return result
 

@@ -106,17 +106,8 @@ def save_policy(policy: NetworkPolicy, path: Path) -> None:
     described |= {"view": vars(policy.preprocessing), "discrete": policy.discrete}
     described |= {"sides": policy.sides, "agents": policy.agents}
     described["spares"] = [[list(map(_plain, x)) for x in own] for own in policy.ensemble_actors]
-    # A file that needs nothing of version 2 stays readable by the releases before it.
-    newer = any(
-        "slope" in layer or layer["kind"] in ("module", "silu", "gelu", "softmax")
-        for actor in actors
-        for layer in actor
-    )
     described |= {"spaces": policy.spaces, "sigmas": policy.sigmas, "sampled": policy.sampled}
-    newer |= policy.sampled or any(
-        masked or "Multi" in next(iter(x)) for _, x, masked in policy.spaces
-    )
-    save_tensors(path, stamp("weights") | {"format_version": 2 if newer else 1} | described)
+    save_tensors(path, stamp("weights") | described)
 
 
 def policy_from(content: dict[str, Any], path: Path, model: Model | None = None) -> NetworkPolicy:

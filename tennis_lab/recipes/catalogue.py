@@ -16,8 +16,8 @@ from tennis_lab.policies.layers import fold_scales, sizes
 from tennis_lab.policies.loading import load
 from tennis_lab.policies.mixing import MixedPolicy
 from tennis_lab.policies.policy import NetworkPolicy
-from tennis_lab.recipes.recipe import STARTING, Recipe
-from tennis_lab.recipes.spelling import find_name
+from tennis_lab.recipes.recipe import STARTING, Recipe, values_of
+from tennis_lab.recipes.spelling import find_name, overridden
 from tennis_lab.recipes.toml_files import naming, read_toml, with_settings
 
 RecipeSource = str | os.PathLike[str] | Recipe
@@ -81,7 +81,8 @@ def _read_recipe(path: Path, usual_base: str, parts: dict[str, Any]) -> Recipe:
 
 def plan_run(env: EnvSource, recipe: RecipeSource | None, changes: dict[str, Any]) -> Recipe:
     """The recipe with the user's changes. A Unity build gets one player unless told otherwise."""
-    start, changes = read_start(env, changes)
+    recipe = recipe or ("maddpg" if changes.get("config") else None)
+    start, changes = read_start(env, with_config(changes))
     if isinstance(recipe, Recipe):  # Already the caller's own choice in every setting.
         plan = recipe.changed(changes)
     else:
@@ -92,6 +93,14 @@ def plan_run(env: EnvSource, recipe: RecipeSource | None, changes: dict[str, Any
             plan = plan.changed({"envs": 1, "evaluation_episodes": 10})
         plan = plan.changed({name: value for name, value in changes.items() if name not in parts})
     return plan.starting_from(start, changes) if start else plan
+
+
+def with_config(changes: dict[str, Any]) -> dict[str, Any]:
+    """With the helper's `Config` as settings. Any that is also given by name keeps that value."""
+    config, rest = changes.get("config"), {k: x for k, x in changes.items() if k != "config"}
+    if config is not None and (isinstance(config, type) or not dataclasses.is_dataclass(config)):
+        raise SettingsError(f"config must be like Config(n_steps=3), not {config!r}.")
+    return overridden({} if config is None else values_of(config), rest)
 
 
 def read_start(env: EnvSource, changes: dict[str, Any]) -> tuple[Start | None, dict[str, Any]]:

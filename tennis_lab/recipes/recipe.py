@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import tennis_agents as helper
 from tennis_lab.errors import SettingsError
 from tennis_lab.learners.algorithm import Algorithm
 from tennis_lab.learners.parts import Parts
@@ -15,13 +16,14 @@ from tennis_lab.learners.warm_start import Start
 from tennis_lab.provenance.references import resolve
 from tennis_lab.recipes.settings import FIELDS, Field, RunSettings, fields_of, read_settings
 from tennis_lab.recipes.spelling import find_name, hint, leaving_out
+from tennis_lab.values import shown
 
 STARTING = ("start_from", "layers", "model")  # The weights, and what `load` needs to read them.
 # What `train`, `study` and `tune` take for themselves, so that no setting can be called so.
 ARGUMENTS = (
     *("env", "recipe", "recipes", "seed", "seeds", "out", "resume", "progress", "live"),
     *("listeners", "file", "vary", "arms", "name", "notes", "workers", "ray", "search", "trials"),
-    *("confirm", "objective", "quiet", "help", *Parts._fields, "start_from"),
+    *("confirm", "objective", "quiet", "help", *Parts._fields, "start_from", "config"),
 )
 
 
@@ -88,6 +90,17 @@ class Recipe:
             for name in names.split()
             if name in self.changes
         }
+
+    @property
+    def replaced(self) -> str | None:
+        """The line that says which of the values in the helper's Config this run will not use."""
+        usual = {x.name: x.default for x in dataclasses.fields(helper.Config)}
+        own = values_of(self.learner) if self.algorithm == "maddpg" else {}
+        names = [x for x in usual if x in own and own[x] != usual[x] and x not in self.changes]
+        listed = ", ".join(f"{name}={shown(own[name])}" for name in names)
+        return (
+            f"The recipe {self.name} replaces these values of Config: {listed}." if names else None
+        )
 
     def changed(self, changes: dict[str, Any]) -> "Recipe":
         """A copy with some settings or parts changed. Values may be text, as flags are."""

@@ -44,7 +44,7 @@ class RunSettings:
     envs: int = setting(32, f"Copies of the game played at once, at most {MAX_ENVS}.")
     episode_steps: int | None = setting(None, "End episodes here, not at the game's own limit.")
     engine: Literal["auto", "compiled", "torch"] = setting(
-        "auto", "What computes an update. auto is compiled for unchanged code on the CPU."
+        "auto", "auto replays whichever steps it can, and compiled refuses any other."
     )
     threads: int = setting(1, "Threads for arithmetic. Small networks are fastest with one.")
 

@@ -1,17 +1,13 @@
 """What a study's folder already holds, and which of it still counts."""
 
-import itertools
 import logging
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from tennis_lab.envs.registry import EnvSource, env_label
 from tennis_lab.errors import RunFolderError, argument
 from tennis_lab.files import write_json
-from tennis_lab.learners.compiled.equality import changes_to
-from tennis_lab.studies.identity import has_settings
 from tennis_lab.studies.job import RESULT_FILE
 from tennis_lab.studies.plan import Variant
 from tennis_lab.studies.results import CURVE_COLUMNS, NOT_RUN, Study, run_folder
@@ -19,40 +15,11 @@ from tennis_lab.studies.results import CURVE_COLUMNS, NOT_RUN, Study, run_folder
 logger = logging.getLogger("tennis_lab")
 
 
-def without_fingerprints(earlier: dict[str, Any]) -> list[dict[str, Any]]:
-    """The arms that the first release stored. They are remembered even while they are not run."""
-    arms = [arm | {"env": earlier["env"]} for arm in earlier.get("arms", []) if not arm.get("code")]
-    return list({arm["key"]: arm for arm in arms + earlier.get("arms_without_code", [])}.values())
-
-
-def inherited_keys(
-    stored: list[dict[str, Any]], planned: list[Variant], folder: Path, env: EnvSource
-) -> dict[str, str]:
-    """Runs without a fingerprint are kept for a variant with their settings and our own code."""
-    label, inherited = env_label(env), {}
-    for variant, arm in itertools.product(planned, stored):
-        recipe = variant.recipe
-        if (
-            arm["env"] != label
-            or recipe.parts.given
-            or recipe.start
-            or not has_settings(arm["settings"], recipe)
-        ):
-            continue
-        if not any(code.patches for code in variant.code) and not changes_to(recipe.algorithm):
-            inherited[variant.key] = arm["key"]
-    if inherited:
-        logger.warning(
-            f"{folder} holds runs from a release that did not record its code. They are kept, and "
-            f"will not be run again. For results of the present code alone, choose another "
-            f"{argument('out')}."
-        )
-    return inherited
-
-
 def say_if_code_changed(earlier: dict[str, Any], planned: list[Variant]) -> None:
     before = {arm["name"]: arm.get("code") for arm in earlier.get("arms", [])}
-    if names := [x.name for x in planned if before.get(x.name) not in (None, x.code.fingerprints)]:
+    if names := [
+        x.name for x in planned if before.get(x.name, x.code.fingerprints) != x.code.fingerprints
+    ]:
         logger.warning(
             f"The code of {', '.join(names)} has changed since this study last ran. Results of the "
             "earlier code stay in its runs folder, and leave its tables."

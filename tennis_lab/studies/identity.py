@@ -1,7 +1,6 @@
 """A short key that changes whenever a run's game, settings or code do."""
 
 import json
-from typing import Any
 
 from tennis_lab.envs.registry import EnvSource, env_label
 from tennis_lab.provenance.sources import digest
@@ -14,9 +13,3 @@ def run_key(env: EnvSource, recipe: Recipe, code: RunCode | None = None) -> str:
     start = [recipe.start.digest] if recipe.start else []
     facts = [env_label(env), recipe.settings, code.fingerprints, *start]
     return digest(json.dumps(facts, sort_keys=True))
-
-
-def has_settings(stored: dict[str, Any], recipe: Recipe) -> bool:
-    """Whether these stored settings are the recipe's. One that they lack must be at its default."""
-    defaults = Recipe.blank("", recipe.algorithm).settings
-    return json.loads(json.dumps(defaults | stored)) == json.loads(json.dumps(recipe.settings))

@@ -44,8 +44,8 @@ def _record_of(run: Run, recipe: Recipe | None, env: EnvSource | None) -> dict[s
     if recipe is None or env is None or run.config.get("parts"):
         return {}
     spec = spec_of(env)
-    record = learner_record(make_learner(recipe, spec, 0, "torch"), recipe, spec)
-    return record | {"edits": [], "rebuilt": True}
+    record = learner_record(make_learner(recipe, spec, 0), recipe, spec)
+    return record | {"rebuilt": True}
 
 
 def _task(run: Run, agents: list[AgentSpec]) -> str:
@@ -84,8 +84,8 @@ def _algorithm(run: Run, recipe: Recipe | None, record: dict[str, Any]) -> list[
         blocks.append(f"**The {ROLES[name]} is my own, {title}.** {plain(docstring)}")
     if edits := record.get("edits"):
         blocks.append(f"**I edited the code:** {plain('; '.join(edits))}.")
-    if described and (edits or run.config.get("parts")):
-        blocks.append("The description above follows the settings, and cannot show such changes.")
+    if described:
+        blocks.append("That description follows the settings, and cannot show changes to the code.")
     if start := run.config.get("start_from"):
         blocks.append(f"Training began from the weights {plain(start['weights'])}.")
     return [block for block in blocks if block]

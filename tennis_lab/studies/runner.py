@@ -17,11 +17,9 @@ from tennis_lab.recipes.catalogue import RecipeSource
 from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.recipes.spelling import leaving_out, overridden
 from tennis_lab.studies.earlier import (
-    inherited_keys,
     prepare,
     say_if_code_changed,
     unpack_tables,
-    without_fingerprints,
 )
 from tennis_lab.studies.job import Job, is_finished, read_result
 from tennis_lab.studies.plan import (
@@ -34,7 +32,6 @@ from tennis_lab.studies.plan import (
 )
 from tennis_lab.studies.results import Study, run_folder, write_tables
 from tennis_lab.studies.workers import Workers, make_workers
-from tennis_lab.training.assembly import choose_engine
 from tennis_lab.training.bars import progress_bar
 
 logger = logging.getLogger("tennis_lab")
@@ -76,12 +73,10 @@ def study(
         arms or stored.get("arms", {}),
         len(seed_list),
     )
-    engines = announce(planned)
+    announce(planned)
     name = str(name or stored.get("name", "study"))
     folder = Path(out) if out else default_folder(name)
     earlier = prepare(folder)
-    unrecorded = without_fingerprints(earlier)
-    inherited = inherited_keys(unrecorded, planned, folder, env)
     say_if_code_changed(earlier, planned)
     plan = stamp("study") | {
         "name": name,
@@ -91,24 +86,20 @@ def study(
         "arms": [
             {
                 "name": arm.name,
-                "key": inherited.get(arm.key, arm.key),
+                "key": arm.key,
                 "recipe": arm.recipe.name,
                 "parts": arm.recipe.parts.labels,
                 "start_from": arm.recipe.start and arm.recipe.start.label,
-                "engine": engines[arm.key],
-                "code": None if arm.key in inherited else arm.code.fingerprints,
+                "code": arm.code.fingerprints,
                 "settings": arm.recipe.settings,
             }
             for arm in planned
         ],
-        "arms_without_code": unrecorded,
     }
     # Seed by seed, so that a study stopped half way has compared all its arms.
     events, labels = folder.absolute() / "tensorboard", _folder_names(planned)
     jobs = {
-        (inherited.get(each.key, each.key), seed): Job(
-            env, each.recipe, seed, each.code, events / label / f"seed {seed}"
-        )
+        (each.key, seed): Job(env, each.recipe, seed, each.code, events / label / f"seed {seed}")
         for seed in seed_list
         for each, label in zip(planned, labels, strict=True)
     }
@@ -139,18 +130,15 @@ def default_folder(name: str) -> Path:
     return Path("runs", re.sub(r"[^\w-]+", "-", name).strip("-")[:60] or "study")
 
 
-def announce(variants: Sequence[Variant], recipes: Sequence[Recipe] = ()) -> dict[str, str]:
-    """Each variant's engine. What its runs would say about their code is said here, once."""
-    engines: dict[str, str] = {}
+def announce(variants: Sequence[Variant], recipes: Sequence[Recipe] = ()) -> None:
+    """What each run would say about its code and its settings is said here, once."""
     notices: list[str | None] = [*idle_everywhere(recipes or [each.recipe for each in variants])]
     for variant in variants:
         if variant.code.out_of_date:  # Workers would import the file, and settings come from here.
             raise SettingsError(variant.code.out_of_date)
-        engines[variant.key], notice = choose_engine(variant.recipe)
-        notices += [variant.code.without_effect, notice]
+        notices.append(variant.recipe.replaced)
     for notice in filter(None, dict.fromkeys(notices)):
         logger.warning(notice)
-    return engines
 
 
 def _run_all(

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from tennis_lab.envs.contract import EnvSpec
-from tennis_lab.learners.contract import Learner, Networks
+from tennis_lab.learners.base import Learner
 from tennis_lab.policies.tracing import QUESTIONS, RESHAPES
 from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.recipes.settings import FIELDS
@@ -20,6 +20,8 @@ LEARNER_FILE = "learner.json"
 MOST_LAYERS = 60
 NAMES = {"relu": "ReLU", "leaky_relu": "leaky ReLU", "elu": "ELU", "selu": "SELU", "gelu": "GELU"}
 NAMES |= {"silu": "SiLU", "cat": "concatenate", "concat": "concatenate"}
+NAMES |= {"sub": "subtract", "mul": "multiply"}
+UNLISTED = ("unsqueeze", "getitem")
 Row = tuple[str, int | None, int]  # An operation, its outputs, and its parameters.
 
 
@@ -38,7 +40,7 @@ class _Operations(TorchFunctionMode):
         if any(x is earlier for x in given for earlier in self.results):
             outputs = result if isinstance(result, tuple | list) else [result]
             self.results += [x for x in outputs if isinstance(x, Tensor)]
-            if isinstance(result, Tensor) and name not in (*QUESTIONS, *RESHAPES, "unsqueeze"):
+            if isinstance(result, Tensor) and name not in (*QUESTIONS, *RESHAPES, *UNLISTED):
                 count = sum(x.numel() for x in given if isinstance(x, nn.Parameter))
                 width = result[0].numel() if result.ndim else 1
                 self.rows.append((NAMES.get(name, name.replace("_", " ")), width, count))
@@ -77,8 +79,7 @@ def _modules_in(learner: object) -> Iterator[tuple[str, nn.Module]]:
 
 def networks_of(learner: Learner, spec: EnvSpec) -> list[dict[str, Any]]:
     """Networks that are alike are listed once, with all their names."""
-    if hasattr(learner, "named_networks"):
-        named: Networks = learner.named_networks()
+    if (named := learner.named_networks()) is not None:
         found = {name: _described(network, [sizes]) for name, (network, sizes) in named.items()}
     else:
         own = spec.observation_sizes[0], spec.action_sizes[0]
@@ -101,5 +102,4 @@ def learner_record(learner: Learner, plan: Recipe, spec: EnvSpec) -> dict[str, A
         "networks": networks_of(learner, spec),
         "docstrings": {name: inspect.cleandoc(text) for name, text in documented.items() if text},
         "meanings": {k: x.meaning for k, x in plan.fields.items() if FIELDS.get(k) != x},
-        "edits": plan.kind.edits(),
     }

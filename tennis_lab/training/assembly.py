@@ -1,14 +1,12 @@
-"""From a recipe and a game to a learner: which code it is, and which engine runs it."""
+"""From a recipe and a game to a learner: which code it is, and how it is built."""
 
 import importlib
-import sys
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tennis_lab.envs.contract import EnvSpec
 from tennis_lab.envs.registry import EnvSource, modules_of
 from tennis_lab.errors import SettingsError
-from tennis_lab.learners.algorithm import NO_TWIN
-from tennis_lab.learners.contract import Learner
+from tennis_lab.learners.base import Learner
 from tennis_lab.provenance.code import Code, code_of
 from tennis_lab.recipes.recipe import Recipe
 
@@ -16,6 +14,7 @@ LOOP = "tennis_lab.training.loop"
 # The modules of ours that can change what a learner learns, and what a game plays.
 LEARNING = (
     "tennis_agents",
+    "tennis_lab.graphs",
     "tennis_lab.learners",
     "tennis_lab.policies.memory",
     "tennis_lab.policies.preprocessing",
@@ -43,18 +42,6 @@ class RunCode(NamedTuple):
             "runs the earlier code. Restart Python, or the notebook's kernel, to run the change."
         )
 
-    @property
-    def without_effect(self) -> str | None:
-        """Numba takes in a module's constants and functions once, as it compiles."""
-        patched = [
-            f"{module}.{member}"
-            for code in self
-            for module, member in code.patches
-            if "." not in member and "jit" in vars(sys.modules[module])
-        ]
-        advice = "was patched, but compiled code does not see a patch. Edit the file."
-        return f"{', '.join(patched)} {advice}" if patched else None
-
 
 def game_code(env: EnvSource) -> Code:
     modules = modules_of(env)
@@ -67,45 +54,22 @@ def learner_code(plan: Recipe) -> Code:
     modules = [
         plan.kind.module,
         LOOP,
+        "tennis_lab.graphs.graph",
         *([plan.parts.learner.__module__] if plan.parts.learner else []),
     ]
     return code_of(modules, plan.parts.given, LEARNING)
 
 
-def choose_engine(plan: Recipe) -> tuple[str, str | None]:
-    """The engine, and the line that says why, where auto has had to take torch."""
-    asked = plan.run.engine
-    if asked == "torch" or (asked == "auto" and getattr(plan.learner, "device", "cpu") != "cpu"):
-        return "torch", None
-    handed_in = [
-        f"{name} is {label.rpartition(':')[2]}" for name, label in plan.parts.labels.items()
-    ]
-    if plan.start and plan.start.make_actor and not plan.parts.make_actor:
-        handed_in.append("the starting weights are no plain perceptron with ReLUs")
-    if not (obstacles := "; ".join(handed_in + plan.kind.twin_obstacles(plan.learner))):
-        return "compiled", None
-    if asked == "compiled":
-        raise SettingsError(
-            f"The compiled engine would not run this code: {obstacles}. Use auto or torch."
-        )
-    if obstacles == NO_TWIN:  # Our own learner, for which there was never a choice.
-        return "torch", None
-    return "torch", f"Using the torch engine, which runs your code as written: {obstacles}."
-
-
-def make_learner(plan: Recipe, spec: EnvSpec, seed: int, engine: str | None = None) -> Learner:
+def make_learner(plan: Recipe, spec: EnvSpec, seed: int) -> Learner:
     plan.kind.check_fit(spec, plan.learner)
-    compiled = (engine or choose_engine(plan)[0]) == "compiled"
     parts, start = plan.parts, plan.start
     if start:
         start.policy.check_fits(spec)
         parts = parts._replace(make_actor=parts.make_actor or start.make_actor)
     try:
-        learner: Any = plan.kind.build(spec, plan.learner, seed, parts, compiled)
+        learner = plan.kind.build(spec, plan.learner, seed, parts)
     except ValueError as error:
         raise SettingsError(str(error)) from error
     if start:
-        if not hasattr(learner, "start_from"):
-            raise SettingsError(f"{type(learner).__name__} has no method start_from(policy).")
         learner.start_from(start.policy)
     return learner

@@ -7,16 +7,16 @@ from typing import Any
 
 from tennis_lab.envs.registry import EnvSource, spec_of
 from tennis_lab.errors import SettingsError, TennisError, WeightsError, argument
-from tennis_lab.files import has_stamp, replacing
+from tennis_lab.files import replacing
 from tennis_lab.learners.parts import Parts
 from tennis_lab.policies.export import as_layers, course_state_dict, onnx_actor, onnx_model
 from tennis_lab.policies.loading import WeightsSource, env_for, load
 from tennis_lab.policies.modules import Model, ModuleLayer
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.preprocessing import Preprocessing
-from tennis_lab.policies.weights import read_tensors, save_tensors
+from tennis_lab.policies.weights import save_tensors
 from tennis_lab.training.assembly import make_learner
-from tennis_lab.training.resuming import plan_to_resume
+from tennis_lab.training.resuming import plan_to_resume, read_checkpoint
 
 logger = logging.getLogger("tennis_lab")
 FORMATS = ("onnx", "state-dict", "all")
@@ -49,17 +49,13 @@ def _critic_files(
     run: Any, env: EnvSource | None, parts: dict[str, Any], format: str
 ) -> dict[str, Any]:
     """Only a checkpoint holds critics, so the learner is built again to read it."""
+    if not isinstance(run, str | os.PathLike):
+        raise WeightsError("To export critics, name one run's folder.")
     if not (path := Path(run, "checkpoint.pt")).is_file():
         raise WeightsError(f"Critics are kept in a run's checkpoint.pt, and there is no {path}.")
     env, plan, seed = plan_to_resume(env, None, None, run, parts)
-    learner: Any = make_learner(plan, spec_of(env), seed, "torch")
-    if not hasattr(learner, "critics"):
-        raise WeightsError(
-            f"{os.fspath(run)} was trained by {plan.algorithm}, which has no critics."
-        )
-    if not has_stamp(state := read_tensors(path), "checkpoint", path, WeightsError):
-        raise WeightsError(f"{path} is not a tennis-agents checkpoint.")
-    learner.load_state_dict(state["loop"]["learner"])
+    learner = make_learner(plan, spec_of(env), seed)
+    learner.load_state_dict(read_checkpoint(path, learner)["loop"]["learner"])
     files: dict[str, Any] = {}
     for agent, (critic, inputs) in enumerate(learner.critics()):
         layers = as_layers([ModuleLayer.of(critic, inputs)])

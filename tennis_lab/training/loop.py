@@ -10,7 +10,8 @@ import torch
 
 from tennis_agents import Array
 from tennis_lab.envs.contract import BatchedEnv
-from tennis_lab.learners.contract import Learner, mean_or_none
+from tennis_lab.graphs.engine import Engine
+from tennis_lab.learners.base import Learner, mean_or_none
 from tennis_lab.recipes.settings import RunSettings
 from tennis_lab.training.process import random_state, set_random_state
 from tennis_lab.training.progress import Progress, Row
@@ -51,8 +52,9 @@ class Loop:
     def __init__(self, env: BatchedEnv, learner: Learner, settings: RunSettings) -> None:
         self.env, self.learner, self.settings = env, learner, settings
         self.progress = Progress(env.spec, env.count)
-        self.uses_state = bool(getattr(learner, "uses_state", False))
-        if self.uses_state:
+        self.engine = Engine(settings.engine)
+        self.engines: set[str] = set()  # Those that have made updates: compiled, torch or both.
+        if learner.uses_state:
             env.keep_states()
         self.observations = env.reset()
         self.status = "running"
@@ -95,7 +97,7 @@ class Loop:
         while self.status == "running":
             self.signals.busy_since = time.perf_counter()
             # Divergence is reported once, by name, and not by every operation that meets it.
-            with np.errstate(over="ignore", invalid="ignore"):
+            with np.errstate(over="ignore", invalid="ignore"), self.engine:
                 if not self._step():
                     self.status, self.resumable = "diverged", False
                     return
@@ -106,6 +108,7 @@ class Loop:
 
     def _finish(self, listeners: Sequence[Listener]) -> None:
         self.signals.busy_since = math.inf
+        self.engine.tell_the_rest()
         try:
             self._report(listeners)
         finally:
@@ -116,10 +119,10 @@ class Loop:
         """Play one step everywhere and learn from it. False if the numbers have broken down."""
         self.game_is_whole = False
         actions = self.learner.act(self.observations)
-        if np.isnan(actions).any():
+        if np.count_nonzero(np.isnan(actions)):  # Quicker than any().
             return False
         began = time.perf_counter()
-        states = self.env.states()[0] if self.uses_state else None
+        states = self.env.states()[0] if self.learner.uses_state else None
         step = self.env.step(actions)
         self._spent[0] += time.perf_counter() - began
 
@@ -127,8 +130,8 @@ class Loop:
         if not self._observed or self.progress.steps % self._observed_every == 0:
             self._observed.append(self.observations)
         self.unreported_episodes += self.progress.record(step)
-        if self.uses_state:
-            self.learner.observe_states(states, self.env.states()[1])  # type: ignore[attr-defined]
+        if states is not None:
+            self.learner.observe_states(states, self.env.states()[1])
         self.learner.observe(
             self.observations,
             actions,
@@ -140,12 +143,29 @@ class Loop:
         )
         self.observations = step.observations
         began = time.perf_counter()
+        replays, as_written = self.engine.replays, self.engine.as_written
         updates: Any = self.learner.learn() or []
         updates = [updates] if isinstance(updates, dict) else updates
         self._spent[1] += time.perf_counter() - began
         self.updates += len(updates)
         self.resumable = self.game_is_whole = True
+        if updates:
+            self._note_engines(self.engine.replays > replays, self.engine.as_written > as_written)
         return self._add_metrics(updates)
+
+    def _note_engines(self, replayed: bool, as_written: bool) -> None:
+        if not (replayed or as_written):
+            self.engine.tell_of_unmarked(f"{type(self.learner).__name__}.learn")
+        if replayed:
+            self.engines.add("compiled")
+        if as_written or not replayed:
+            self.engines.add("torch")
+
+    @property
+    def engine_used(self) -> str:
+        """compiled if every update was a graph, torch if none was, and otherwise mixed."""
+        unused = "compiled" if self.engine.replays else "torch"
+        return "mixed" if len(self.engines) > 1 else next(iter(self.engines), unused)
 
     def _add_metrics(self, updates: list[Row]) -> bool:
         """False if one is not a finite number."""
@@ -194,7 +214,7 @@ class Loop:
         progress, observations = self.progress, np.concatenate(self._observed)
         observations = observations[:: max(len(observations) // SAMPLED_OBSERVATIONS, 1)]
         with np.errstate(over="ignore", invalid="ignore"):
-            metrics = self.learner.metrics(observations) if hasattr(self.learner, "metrics") else {}
+            metrics = self.learner.metrics(observations)
         metrics |= {name: mean_or_none(total / n) for name, (total, n) in self._metrics.items()}
         seconds, (playing, learning) = progress.seconds, self._spent
         times = {"env_seconds": playing, "learning_seconds": learning}
@@ -215,6 +235,8 @@ class Loop:
             "env": self.env.state_dict() if self.game_is_whole else None,
             "observations": self.observations.tolist(),
             "updates": self.updates,
+            "engines": sorted(self.engines),
+            "histories": self.engine.state_dict(),
             "random": random_state(),
             "unreported": (self._metrics, [torch.tensor(each) for each in self._observed]),
         }
@@ -222,14 +244,14 @@ class Loop:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.learner.load_state_dict(state["learner"])
         self.progress.load_state_dict(state["progress"])
-        # The first release stored none of these.
-        self.updates = state.get("updates", getattr(self.learner, "updates", 0))
-        set_random_state(state.get("random") or random_state())
-        self._metrics, observed = state.get("unreported", ({}, []))
+        self.updates, self.engines = state["updates"], set(state["engines"])
+        self.engine.load_state_dict(state["histories"])
+        set_random_state(state["random"])
+        self._metrics, observed = state["unreported"]
         self._observed = [each.numpy() for each in observed]
         if state["env"] is None:
             self.progress.abandon_episodes()
-            getattr(self.learner, "abandon_episodes", lambda: None)()
+            self.learner.abandon_episodes()
         else:
             self.env.load_state_dict(state["env"])
             self.observations = np.array(state["observations"], np.float32)

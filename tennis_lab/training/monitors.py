@@ -6,7 +6,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from tennis_lab.learners.contract import Panels
+from tennis_lab.learners.base import Panels
 from tennis_lab.training.bars import progress_bar
 from tennis_lab.training.loop import Listener, Loop, Report
 from tennis_lab.training.progress import Row

@@ -212,7 +212,7 @@ class Recorder(Listener):
             **(progress.solve or UNSOLVED),
             "env": spec.name,
             "backend": spec.backend,
-            "engine": self.origin["engine"],
+            "engine": loop.engine_used,
             "solved_at": spec.solved_at,
             "episodes": progress.episodes,
             "steps": progress.steps,

@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,19 @@ import numpy as np
 from tennis_lab.envs.registry import EnvSource, env_label, is_safe_to_open
 from tennis_lab.errors import ON_COMMAND_LINE, RunFolderError, WeightsError, argument
 from tennis_lab.files import has_stamp
+from tennis_lab.learners.base import Learner
+from tennis_lab.learners.migrations import upgraded_learner
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.registry import ALGORITHMS
 from tennis_lab.learners.warm_start import Start
 from tennis_lab.policies.weights import read_tensors
 from tennis_lab.provenance.references import label_of
-from tennis_lab.recipes.catalogue import RecipeSource, plan_run, read_start
+from tennis_lab.recipes.catalogue import RecipeSource, plan_run, read_start, with_config
 from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.recipes.settings import STOPPING
 from tennis_lab.recipes.spelling import usual_name
 from tennis_lab.training.loop import Loop
+from tennis_lab.training.process import random_state
 from tennis_lab.training.progress import WINDOW
 from tennis_lab.training.run import Run, read_config
 from tennis_lab.training.tables import Table
@@ -121,7 +125,7 @@ def plan_to_resume(
         )
     env, seed = env or stored["env"], read_seed(stored["seed"] if seed is None else seed)
     parts = {name: part for name, part in changes.items() if name in Parts._fields}
-    start, changes = _stored_start(stored, env, changes, Path(out))
+    start, changes = _stored_start(stored, env, with_config(changes), Path(out))
     original = dataclasses.replace(_stored_recipe(stored, parts, Path(out)), start=start)
     stopping = {usual_name(name) for name in changes} & set(STOPPING)
     reached = Run(out).summary["status"] == "reached target"
@@ -149,8 +153,8 @@ def plan_to_resume(
 def earlier_code(stored: dict[str, Any], origin: dict[str, Any], steps: int) -> dict[str, Any]:
     """The entry of config.json that tells of sittings with other code than this one's."""
     earlier, before = stored.get("earlier_code", []), stored.get("code")
-    if steps and (before, stored.get("engine")) != (origin["code"], origin["engine"]):
-        earlier = [*earlier, {"until_step": steps, "code": before, "engine": stored.get("engine")}]
+    if steps and before != origin["code"]:
+        earlier = [*earlier, {"until_step": steps, "code": before}]
         if changed := [name for name, x in (before or {}).items() if x != origin["code"][name]]:
             logger.warning(
                 f"The code of the {' and the '.join(changed)} has changed since this run's first "
@@ -176,6 +180,24 @@ def has_lost_its_checkpoint(folder: Path) -> bool:
     return not unsaved or (folder / "latest.pt").exists()
 
 
+def read_checkpoint(path: Path, learner: Learner) -> dict[str, Any]:
+    """In the present version, whichever it was written in."""
+    if not has_stamp(state := read_tensors(path), "checkpoint", path, WeightsError):
+        raise RunFolderError(f"{path} is not a tennis-agents checkpoint.")
+    if state["format_version"] == 1:
+        loop, ran = state["loop"], read_config(path.parent).get("engine", "compiled")
+        with suppress(KeyError, StopIteration):  # It is another run's, as loading it will say.
+            loop["learner"] = upgraded_learner(loop["learner"], learner)
+        # The earliest checkpoints have none of these three.
+        usual = {
+            "random": random_state(),
+            "unreported": ({}, []),
+            "updates": loop["learner"].get("agents", {}).get("updates", 0),
+        }
+        state["loop"] = usual | loop | {"engines": [ran], "histories": {}}
+    return state
+
+
 def load_checkpoint(
     folder: Path, loop: Loop, origin: dict[str, Any], tables: dict[str, Table]
 ) -> dict[str, Any]:
@@ -189,13 +211,13 @@ def load_checkpoint(
     state: dict[str, Any] = {"rows": dict.fromkeys(tables, 0)}
     foreign = f"{path} is another run's checkpoint"
     if path.exists():
-        if not has_stamp(state := read_tensors(path), "checkpoint", path, WeightsError):
-            raise RunFolderError(f"{path} is not a tennis-agents checkpoint.")
-        own = identity(origin)
+        state, own = read_checkpoint(path, loop.learner), identity(origin)
         for name, value in state.get("run", {}).items():
             if own.get(name) != value:
                 raise RunFolderError(f"{foreign}: its {name} is {value}, not {own.get(name)}.")
         try:
+            if read_config(folder).get("code") != origin["code"]:  # They tell of the earlier code.
+                state["loop"]["histories"] = {}
             loop.load_state_dict(state["loop"])
         except (KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
             cause = " ".join(str(error).split())[:200]

@@ -1,18 +1,15 @@
 """Choosing a run's best weights, by evaluating some of them."""
 
 import logging
-import pkgutil
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
 from tennis_lab.envs.contract import EnvSpec
-from tennis_lab.envs.registry import GAMES, EnvSource, env_label, make_env
+from tennis_lab.envs.registry import EnvSource
 from tennis_lab.errors import EndlessEpisodeError
-from tennis_lab.evaluation.scoring import episodes_owed, score_policy
-from tennis_lab.learners.compiled.equality import changes_to
+from tennis_lab.evaluation.scoring import score_policy
 from tennis_lab.policies.policy import NetworkPolicy
-from tennis_lab.policies.preprocessing import Preprocessing
 from tennis_lab.policies.weights import read_tensors, save_policy
 from tennis_lab.recipes.settings import RunSettings
 from tennis_lab.values import MAX_SEED
@@ -21,31 +18,12 @@ logger = logging.getLogger("tennis_lab")
 RECENT_SNAPSHOTS = 30
 
 
-def _is_perceptron(policy: NetworkPolicy) -> bool:
-    first = policy.actors[0]
-    kinds = ["linear", "relu"] * (len(first) // 2 - 1) + ["linear", "tanh"]
-    layers = [(kind, layer.shape) for kind, layer in zip(kinds, first, strict=False)]
-    alike = all([(x.kind, x.shape) for x in actor] == layers for actor in policy.actors)
-    return (
-        alike
-        and policy.preprocessing == Preprocessing()
-        and not (policy.ensemble_actors or policy.sampled)
-    )
-
-
 def choosing_score(
     env: EnvSource, settings: RunSettings, run_seed: int, policy: NetworkPolicy
 ) -> float:
-    """A policy's mean score, in compiled code where that is known to play the same game."""
     # No user's seed reaches this high, so the games that choose weights never score them.
     seed, episodes = MAX_SEED + 1 + run_seed, settings.evaluation_episodes
-    rollouts = getattr(GAMES.get(label := env_label(env)), "rollouts", None)
-    if not rollouts or not _is_perceptron(policy) or changes_to(label):
-        return score_policy(policy, env, episodes, seed, settings.episode_steps).mean
-    owed = episodes_owed(env, episodes)
-    actors = [[(x.weight, x.bias) for x in actor[::2]] for actor in policy.actors]
-    with make_env(env, len(owed), seed, settings.episode_steps) as game:
-        return pkgutil.resolve_name(rollouts)(game, actors, owed)
+    return score_policy(policy, env, episodes, seed, settings.episode_steps).mean
 
 
 class BestWeights:

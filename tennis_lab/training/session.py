@@ -23,7 +23,6 @@ from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.training.architecture import LEARNER_FILE, learner_record
 from tennis_lab.training.assembly import (
     RunCode,
-    choose_engine,
     game_code,
     learner_code,
     make_learner,
@@ -73,6 +72,8 @@ def train(
     So may your own code: `learner` is a subclass of `tennis_agents.MADDPG` or any `Learner`, and
     `make_actor`, `make_critic`, `make_noise` and `make_buffer` are as `MADDPG` takes them.
 
+    `config` is a `tennis_agents.Config`, whose values then take the place of the recipe's.
+
     `start_from` begins with trained weights: what `load` takes, with any `layers` or `model`.
 
     The defaults are Tennis, its own recipe, seed 0 and a new folder under runs/. With `resume`,
@@ -117,7 +118,6 @@ def run_plan(
     began = time.perf_counter()
     if out is not None and not resume:
         _refuse_to_overwrite(Path(out))
-    engine, engine_notice = choose_engine(plan)
     with (
         limited_threads(plan.run.threads),
         seeded(seed),
@@ -125,18 +125,18 @@ def run_plan(
     ):
         code, learner = (
             RunCode(learner_code(plan), game_code(env)),
-            make_learner(plan, game.spec, seed, engine),
+            make_learner(plan, game.spec, seed),
         )
         loop = Loop(game, learner, plan.run)
         check_can_be_saved(learner, game.spec, loop.observations)
         if plan.start:
             check_starts_as(plan.start.policy, learner, game.spec, loop.observations)
-        for notice in filter(None, (code.out_of_date, code.without_effect, engine_notice)):
+        for notice in filter(None, (code.out_of_date, None if resume else plan.replaced)):
             logger.warning(notice)
         folder = _new_folder(game.spec.name, plan.name, seed) if out is None else Path(out)
         folder.mkdir(parents=True, exist_ok=True)
         origin: dict[str, Any] = {"recipe": plan.name, "seed": seed, "backend": game.spec.backend}
-        origin |= {"algorithm": plan.algorithm, "parts": plan.parts.labels, "engine": engine}
+        origin |= {"algorithm": plan.algorithm, "parts": plan.parts.labels}
         origin |= {"code": code.fingerprints, "settings": plan.settings}
         if plan.start:
             origin["start_from"] = {"weights": plan.start.label, "digest": plan.start.digest}
@@ -154,7 +154,8 @@ def run_plan(
             if plan.start and not resume:  # So that resuming does not need the original.
                 save_policy(plan.start.policy, folder / START_FILE)
             write_json(folder / "config.json", config)
-            write_json(folder / LEARNER_FILE, learner_record(learner, plan, game.spec))
+            patches = {"edits": [f"{x} was patched" for _, x in code.learner.patches]}
+            write_json(folder / LEARNER_FILE, learner_record(learner, plan, game.spec) | patches)
             watchers: list[Listener] = [recorder, *listeners]
             if plan.run.tensorboard:
                 watchers.append(TensorBoard(events or folder, loop.progress.steps))
@@ -170,8 +171,7 @@ def run_plan(
                 error.add_note(f"The run's first {loop.progress.steps:,} steps are in {folder}.")
                 raise
         if (
-            engine == "torch"
-            and loop.resumable
+            loop.resumable
             and not loop.signals.received
             and (found := disagreement(learner, game.spec, loop.observations))
         ):

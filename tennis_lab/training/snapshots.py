@@ -13,9 +13,10 @@ from torch import nn
 from tennis_agents import Array
 from tennis_lab.envs.contract import EnvSpec
 from tennis_lab.errors import SettingsError
-from tennis_lab.learners.contract import Learner
-from tennis_lab.policies.layers import Layer
-from tennis_lab.policies.modules import ModuleLayer
+from tennis_lab.learners.base import Learner
+from tennis_lab.learners.off_policy import OffPolicyLearner
+from tennis_lab.policies.layers import Layer, fold_scales
+from tennis_lab.policies.modules import ModuleLayer, layers_of
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.weights import load_safely
 
@@ -33,16 +34,15 @@ def policy_of(learner: Learner, spec: EnvSpec) -> NetworkPolicy:
             )
         shared = len(names) > 2 and all(network is networks[0] for network in networks)
         actors = [
-            [ModuleLayer.of(network, agent.observation_size)]
+            fold_scales(layers_of(network, agent.observation_size))
             + [Layer("one_hot")] * (agent.action_kind == "discrete")
             for network, agent in zip(
                 networks[:1] if shared else networks, spec.agents, strict=False
             )
         ]
         policy = NetworkPolicy(actors, sides=list(range(len(names))))
-    sigmas = learner.sigmas() if hasattr(learner, "sigmas") else None
     spaces = [agent.spaces for agent in spec.agents if agent.spaces]
-    return replace(policy, env=spec.name, agents=names, spaces=spaces, sigmas=sigmas)
+    return replace(policy, env=spec.name, agents=names, spaces=spaces, sigmas=learner.sigmas())
 
 
 def networks_in(policy: NetworkPolicy) -> list[nn.Module]:
@@ -58,7 +58,7 @@ def disagreement(learner: Learner, spec: EnvSpec, observations: Array) -> str | 
         padding[number, agent.observation_size - agent.action_size * agent.masked :] = True
     discrete = np.array([agent.action_kind == "discrete" for agent in spec.agents])
     # Only the learner knows which observations it can take, if it is the user's own.
-    for spread in (0, 1, 30) if hasattr(learner, "inner") else (0,):
+    for spread in (0, 1, 30) if isinstance(learner, OffPolicyLearner) else (0,):
         jitter = spread * rng.standard_normal(observations.shape, np.float32) * ~padding
         given = np.ascontiguousarray(observations + jitter, np.float32)
         expected = np.array(learner.act(given.copy(), False), np.float32)

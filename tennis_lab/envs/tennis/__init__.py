@@ -15,5 +15,4 @@ GAME = Game(
     recodings={"motion": MOTION},
     player=SimulatedTennis,
     parallel_env=f"{__name__}.parallel:ParallelTennis",
-    rollouts=f"{__name__}.rollouts:mean_score",
 )

@@ -2,16 +2,14 @@
 
 import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from tennis_agents import Array, Batch, Transition, Update
-from tennis_lab.learners.contract import LearnerWrapper
 from tennis_lab.learners.replay_transforms import BufferWrapper, storage_of
-from tennis_lab.learners.roster import Roster
 from tennis_lab.learners.settings import MaddpgSettings, refuse
 
 MAX_LINE_UPS = 100
@@ -54,24 +52,17 @@ class Labelled(BufferWrapper):
         self.counts = np.bincount(self.labels, minlength=len(self.counts))
 
 
-class Ensemble(LearnerWrapper):
+class Ensemble:
     """Each side draws one of its sub-policies for an episode. Each of those has its own critic.
 
-    One learner of the given `kind` acts and learns. The `members` lend it their networks.
+    One MADDPG, the `player`, acts and learns. The `members` lend it their networks. `make` builds
+    one from settings and a seed.
     """
 
-    def __init__(
-        self,
-        kind: Any,
-        observation_sizes: Sequence[int],
-        action_sizes: Sequence[int],
-        config: MaddpgSettings,
-        seed: int,
-        roster: Roster,
-    ) -> None:
-        kind = type(kind.__name__, (kind,), {"roster": roster})
-        super().__init__(kind(observation_sizes, action_sizes, config, seed))
-        self.sides = np.array(roster.sides or self.agents)
+    def __init__(self, make: Callable[..., Any], config: MaddpgSettings, seed: int) -> None:
+        self.player = player = make(config, seed)
+        self.size, self.rng = config.ensemble, player.rng
+        self.sides = np.array(player.roster.sides or player.agents)
         self.shape = (config.ensemble,) * (int(self.sides.max()) + 1)
         line_ups = config.ensemble ** len(self.shape)
         refuse(
@@ -85,21 +76,26 @@ class Ensemble(LearnerWrapper):
                 ),
             }
         )
-        self.inner.buffer = Labelled(self.buffer, line_ups)
+        self.buffer = player.buffer = Labelled(player.buffer, line_ups)
         small = dataclasses.replace(config, buffer_size=config.batch_size)
-        seeds = self.rng.integers(2**62, size=config.ensemble).tolist()
-        self.members = [kind(observation_sizes, action_sizes, small, each) for each in seeds]
+        self.members = [make(small, x) for x in self.rng.integers(2**62, size=self.size).tolist()]
         for member in self.members:
-            member.normaliser, member.rng = self.normaliser, self.rng
+            member.normaliser, member.rng = player.normaliser, self.rng
+            for own, first in zip(member.networks, player.networks, strict=True):
+                own.actor.normaliser = own.target_actor.normaliser = first.actor.normaliser
         self.draws = np.zeros((0, len(self.shape)), int)  # (environment, side)
         self._line_up([0] * len(self.shape))
 
+    @property
+    def networks(self) -> list[Any]:
+        return self.player.networks
+
     def _draw(self, count: int) -> Array:
-        return self.rng.integers(self.config.ensemble, size=(count, len(self.shape)))
+        return self.rng.integers(self.size, size=(count, len(self.shape)))
 
     def _line_up(self, draws: Sequence[Any]) -> None:
-        sources = [self.members[draws[self.sides[agent.members[0]]]] for agent in self.networks]
-        self.inner.use_networks_from(sources)
+        sides = [self.sides[agent.members[0]] for agent in self.networks]
+        self.player.networks[:] = [self.members[draws[x]].networks[i] for i, x in enumerate(sides)]
         self.buffer.learning = self._label(draws)
 
     def _label(self, draws: Sequence[Any]) -> int:
@@ -109,37 +105,41 @@ class Ensemble(LearnerWrapper):
         """Without exploring, the first sub-policies play."""
         if not explore:
             self._line_up([0] * len(self.shape))
-            return self.inner.act(observations, False)
+            return self.player.act(observations, False)
         if len(self.draws) != len(observations):
             self.draws = self._draw(len(observations))
-        noise, rng, each = copy.deepcopy(self.noise.state_dict()), self.rng.bit_generator.state, []
+        noise, rng, each = (
+            copy.deepcopy(self.player.noise.state_dict()),
+            self.rng.bit_generator.state,
+            [],
+        )
         for number in range(len(self.members)):  # Each with the same noise, which moves on once.
-            self.noise.load_state_dict(noise)
+            self.player.noise.load_state_dict(noise)
             self.rng.bit_generator.state = rng
             self._line_up([number] * len(self.shape))
-            each.append(self.inner.act(observations))
+            each.append(self.player.act(observations))
         return np.take_along_axis(np.stack(each), self.draws[None, :, self.sides, None], axis=0)[0]
 
     def observe(self, *step: Any) -> None:
         self.buffer.playing = np.asarray(np.ravel_multi_index(tuple(self.draws.T), self.shape))
-        self.inner.observe(*step)
+        self.player.observe(*step)
         ended = Transition(*step).ended()
         self.draws[ended] = self._draw(int(ended.sum()))
 
     def abandon_episodes(self) -> None:
-        self.inner.abandon_episodes()
+        self.player.abandon_episodes()
         self.draws = self.draws[:0]
 
     def learn(self) -> list[Update]:
         """Each sub-policy learns, against others picked at random, from games between them."""
-        orders = [self.rng.permutation(self.config.ensemble) for _ in self.shape]
+        orders = [self.rng.permutation(self.size) for _ in self.shape]
         line_ups = [x for x in zip(*orders, strict=True) if self.buffer.counts[self._label(x)]]
         commonest = np.unravel_index(self.buffer.counts[:-1].argmax(), self.shape)
-        done, results = self.updates, []
+        done, results = self.player.updates, []
         for draws in line_ups or [commonest]:
-            self.inner.updates = done  # The sub-policies' turns make one update between them.
+            self.player.updates = done  # The sub-policies' turns make one update between them.
             self._line_up(draws)
-            results.append(self.inner.learn())
+            results.append(self.player.learn())
         return [
             Update._make(None if x[0] is None else np.mean(x, 0) for x in zip(*turns, strict=True))
             for turns in zip(*results, strict=True)
@@ -147,10 +147,10 @@ class Ensemble(LearnerWrapper):
 
     def state_dict(self) -> dict[str, Any]:
         members = [member.state_dict() for member in self.members]
-        return self.inner.state_dict() | {"members": members, "draws": torch.tensor(self.draws)}
+        return self.player.state_dict() | {"members": members, "draws": torch.tensor(self.draws)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.inner.load_state_dict(state)
+        self.player.load_state_dict(state)
         for member, own in zip(self.members, state["members"], strict=True):
             member.load_state_dict(own)
         self.draws = state["draws"].numpy().copy()

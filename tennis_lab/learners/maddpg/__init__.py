@@ -1,0 +1,1 @@
+"""What the lab adds to the helper module's MADDPG."""

@@ -1,0 +1,103 @@
+"""What MADDPG and DQN share: the preprocessing that their saved policies have, and a held start."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from tennis_agents import Array, Transition
+from tennis_lab.envs.contract import EnvSpec
+from tennis_lab.learners.base import Learner
+from tennis_lab.learners.warm_start import HeldPolicy
+from tennis_lab.policies.memory import Frames, Hold
+from tennis_lab.policies.preprocessing import Preprocessing
+
+
+class OffPolicyLearner(Learner):
+    """Shows its `agents` recoded or stacked frames, and holds each of their actions.
+
+    Rewards are summed over a hold, and schedules count holds, not steps. Environments decide
+    together, on one clock. One whose episode ends during a hold plays out the rest of it with the
+    old action, and those steps are not learnt from. A hold ends at once when all have ended, so a
+    single environment loses nothing.
+    """
+
+    def __init__(self, agents: Any, spec: EnvSpec, preprocessing: Preprocessing) -> None:
+        self.agents, self.preprocessing = agents, preprocessing
+        self.frames = Frames(preprocessing, max(spec.action_sizes))
+        self.hold = Hold(preprocessing.action_repeat, 1)
+        self.held: Transition | None = None
+        self.start: HeldPolicy | None = None
+        # Loads any compiled recoding before the clock starts.
+        self.as_first(np.zeros((1, 1, max(spec.observation_sizes)), np.float32))
+
+    def as_first(self, observations: Array) -> Array:
+        """The networks' inputs, if these observations begin episodes."""
+        return self.preprocessing.first(observations, self.frames.action_size)
+
+    def act(self, observations: Array, explore: bool = True) -> Array:
+        if not explore:
+            return self.agents.act(self.as_first(observations), False)
+        if self.hold.repeat > 1:
+            return self.hold.play(lambda: self._decide(observations))
+        return self._decide(observations)
+
+    def _decide(self, observations: Array) -> Array:
+        changed = self.preprocessing.changes_inputs
+        return self.agents.act(self.frames.current(observations) if changed else observations)
+
+    def observe(self, *parts: Array) -> None:
+        if self.hold.repeat > 1 and not (parts := self._whole_hold(Transition(*parts))):
+            return
+        if self.preprocessing.changes_inputs:
+            step, before = Transition(*parts), self.frames.inputs
+            self.frames.advance(step.actions, step.next_observations)
+            parts = before, step.actions, step.rewards, self.frames.inputs, *parts[4:]
+            if np.count_nonzero(step.terminated) or np.count_nonzero(step.truncated):
+                self.frames.reset(step.ended())
+        self.agents.observe(*parts)
+
+    def _whole_hold(self, step: Transition) -> tuple[Array, ...]:
+        """One transition for the whole of a hold, or nothing while it goes on."""
+        if self.held:
+            going_on = ~self.held.ended()
+            self.held.rewards[going_on] += step.rewards[going_on]
+            alive = going_on[:, None] & step.alive
+            for name in ("next_observations", "terminated", "truncated"):
+                getattr(self.held, name)[alive] = getattr(step, name)[alive]
+        else:
+            self.held = Transition._make(map(np.array, step))
+        self.hold.advance()
+        if not (self.hold.due.all() or self.held.ended().all()):
+            return ()
+        whole, self.held = self.held, None
+        self.hold.reset()
+        return whole
+
+    def updates(self) -> list[Any]:
+        updates = self.agents.learn()
+        if self.start:
+            self.start.restore()
+        return updates
+
+    def abandon_episodes(self) -> None:
+        self.held = None
+        self.hold.reset()
+        self.frames.reset(True)
+        self.agents.abandon_episodes()
+
+    def state_dict(self) -> dict[str, Any]:
+        frames = {
+            name: torch.tensor(getattr(self.frames, name)) for name in ("inputs", "beginning")
+        }
+        hold = {"held": [torch.tensor(x) for x in self.held or ()], "age": int(self.hold.ages[0])}
+        return {"agents": self.agents.state_dict(), **frames, **hold}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.agents.load_state_dict(state["agents"])
+        for name in ("inputs", "beginning"):
+            setattr(self.frames, name, state[name].numpy().copy())
+        self.held, self.hold.ages[0] = None, state["age"]
+        if state["held"]:
+            self.held = Transition._make(part.numpy().copy() for part in state["held"])
+            self.hold.actions = self.held.actions
