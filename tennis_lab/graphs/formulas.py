@@ -269,6 +269,8 @@ def listed_places(x: View, indices: Sequence[View | None]) -> tuple[int, list[in
     *whole, places = indices
     if any(whole) or not places or (values := places.buffer.values) is None:
         raise NoKernel
+    if places.dtype.itemsize == 1:  # A mask.
+        raise NoKernel
     if places.shape != (values.numel(),) or places.count > MOST_LISTED:
         raise NoKernel
     return len(whole), [place % x.shape[len(whole)] for place in values.flatten().tolist()]

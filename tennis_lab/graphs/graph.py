@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import increment_version
 
 from tennis_lab.graphs.checking import Check
 from tennis_lab.graphs.guards import SCALARS, modes
@@ -34,7 +35,7 @@ def _is_record(value: Any) -> bool:
 
 
 class Gradient:
-    """Gives a weight a new `grad`, which is its last one if nothing else has kept hold of that."""
+    """Memory for a weight's next `grad`: its last one, if nothing else has kept hold of that."""
 
     def __init__(self, weights: Tensor, template: Tensor) -> None:
         self.weights, self.template = weights, template
@@ -42,18 +43,15 @@ class Gradient:
         self.alone = 0, 0
 
     def _holders(self) -> tuple[int, int]:
-        return sys.getrefcount(self.tensor), torch._C._storage_Use_Count(
-            self.tensor.untyped_storage()._cdata
-        )
+        storage = self.tensor.untyped_storage()
+        return sys.getrefcount(self.tensor), torch._C._storage_Use_Count(storage._cdata)
 
     def renew(self) -> Any:
-        if (
-            self.tensor is None
-            or self.weights.grad is not self.tensor
-            or self._holders() != self.alone
-        ):
+        is_current = self.tensor is not None and self.weights.grad is self.tensor
+        if not is_current or self._holders() != self.alone:
+            before = self.weights.grad  # It stays until the step has run without an error.
             self.weights.grad = self.tensor = torch.empty_like(self.template)
-            self.alone = self._holders()
+            self.alone, self.weights.grad = self._holders(), before
         return self.tensor
 
 
@@ -67,9 +65,7 @@ class Graph:
         self.recording = recording = Recording(function)
         self.guard, self.refuse = recording.guard, recording.refuse
         self.place = recording.watcher.place()
-        self.inputs: list[
-            tuple[str, Tensor]
-        ] = []  # Each with the variable that a test binds to it.
+        self.inputs = list[tuple[str, Tensor]]()  # Each with the variable that a test binds it to.
         self.owners: list[int] = []  # The ids of `self`, and of networks among the arguments.
         self.shapes: list[str] = []  # The arguments' tests, which come first.
         self.guard.constants |= {"modes": modes, "MISS": MISS, "empty_like": torch.empty_like}
@@ -86,9 +82,17 @@ class Graph:
             self.refuse("changes a list or a dict that it was given")
         elif not self.guard.passes(" and ".join(self.shapes), arguments=arguments, options=options):
             self.refuse("changes one of its arguments, or a mode of PyTorch's")
+        elif not all(map(self._is_as_at_its_step, recording.settings)):
+            self.refuse("changes an optimiser's settings after its step")
         elif failure := self.guard.first_failure():
             place = recording.watcher.stores.get(failure.subject, failure.place)
             recording.watcher.refusal = f"{place}, changes {failure.subject}"
+
+    @staticmethod
+    def _is_as_at_its_step(settings: tuple[dict[str, Any], dict[str, Any]]) -> bool:
+        """A replay takes an optimiser's settings as they are between calls."""
+        group, at_step = settings
+        return all(group.get(name) is value for name, value in at_step.items())
 
     @property
     def refusal(self) -> str | None:
@@ -157,15 +161,18 @@ class Graph:
         """None if it turns out that the step cannot be replayed. Nothing is undone then."""
         recording, guard = self.recording, self.guard
         recording.note_gradients()
-        gradients = {x: x.grad for x, before in recording.gradients.items() if x.grad is not before}
+        changed = [x for x, before in recording.gradients.items() if x.grad is not before]
+        cleared = [x for x, is_first in recording.cleared.items() if is_first]
+        gradients = {x: x.grad for x in (*changed, *cleared) if x in recording.gradients}
+        written = [x for x, version in guard.versions.items() if x._version != version]
         self.ports: list[str] = []  # For each, the expression of its address.
         self.outputs: list[tuple[View, View]] = []
         self.body: list[str] = []
+        self.returned: set[Buffer] = set()
         self._bind_inputs()
         try:
             result = self._output(self.result)
-            for weights, gradient in gradients.items():
-                self._output(gradient, weights)
+            last = [f"{guard.name(x)}.grad = {self._output(gradients[x], x)}" for x in gradients]
             lowering = Lowering(recording.code, recording.calls)
             for port, view in self.outputs:
                 recording.code.copy(port, lowering.resolved(view))
@@ -180,7 +187,9 @@ class Graph:
             self.body.append(f"{guard.name(rate.numpy())}[()] = {guard.name(group)}['lr']")
         pack = guard.name(struct.Struct(f"{len(self.ports)}q").pack_into)
         self.body.append(f"{pack}({guard.name(program.ports)}, 0, {', '.join(self.ports)})")
-        self.body += [f"{guard.name(program)}()", f"return {result}"]
+        if written:  # So that autograd still refuses a backward pass through their old values.
+            self.body.append(f"{guard.name(increment_version)}({guard.name(written)})")
+        self.body += [f"{guard.name(program)}()", *last, f"return {result}"]
         check = Check(guard.tests, guard.constants)
         tests = " and ".join([*self.shapes, f"{guard.name(check)}()"])
         exec(REPLAY.format(tests=tests, body="\n    ".join(self.body)), guard.constants)
@@ -219,7 +228,7 @@ class Graph:
         """The expression that gives this result afresh, or the gradient of these `weights`."""
         if isinstance(value, Tensor):
             view = self.recording.view(value)
-            if value.requires_grad or not view.buffer.is_scratch:
+            if value.requires_grad or not view.buffer.is_scratch or view.buffer in self.returned:
                 remedy = "detach" if value.requires_grad else "clone"
                 self.refuse(f"gives back a tensor that is tied to others, unless you {remedy} it")
             template, own = torch.empty_like(value.detach()), f"o{len(self.ports)}"
@@ -229,6 +238,7 @@ class Graph:
                     (View(port, 0, view.shape, template.stride(), view.dtype), view)
                 )
             if weights is None:
+                self.returned.add(view.buffer)
                 self.body.append(f"{own} = empty_like({self.guard.name(template)})")
             else:
                 renew = Gradient(weights, template).renew

@@ -1,6 +1,7 @@
 """The Python state that a step has read, and one expression that says whether it is unchanged."""
 
 import builtins
+import contextlib
 import functools
 import gc
 import itertools
@@ -84,6 +85,7 @@ class Guard:
         # Attributes of objects that we could not follow, each with whether it is only called.
         self.anywhere: dict[str, bool] = {}
         self.tensors: list[Tensor] = []
+        self.versions: dict[Tensor, int] = {}  # Autograd's counts of their changes in place.
         self.entries: set[tuple[str, str]] = set()
         self.codes: set[types.CodeType] = set()
         self.groups: dict[int, dict[str, Any]] = {}  # Of optimisers, whose rates are inputs.
@@ -219,7 +221,7 @@ class Guard:
         elif isinstance(value, property):
             self.reach((value.fget, value.fset))
         elif isinstance(value, functools.partial):
-            self.reach((value.func, value.args, value.keywords))
+            self.reach((value.func, value.args, value.keywords, vars(value)))
         elif isinstance(value, np.ndarray) and value.size <= MOST_ITEMS and value.dtype != object:
             self.test(
                 f"({me}.tobytes(), {me}.shape) == {self.name((value.tobytes(), value.shape))}"
@@ -234,6 +236,8 @@ class Guard:
         if not tensor.is_leaf or type(tensor) not in (Tensor, nn.Parameter) or tensor.is_sparse:
             return self.refuse("reads a tensor that is part of a computation, or of a special kind")
         self.tensors.append(tensor)
+        if not tensor.is_inference():
+            self.versions[tensor] = tensor._version
         self.stays(tensor)
         self.test(f"{self.name(tensor)}.requires_grad is {tensor.requires_grad}")
         self.numbers.append(str(tuple(tensor.shape)))
@@ -259,7 +263,7 @@ class Guard:
             return self.reach(getattr(function, "__wrapped__", None))
         self.test(f"{me}.__code__ is {self.name(function.__code__)}", function)
         self.codes.update(codes_in(function.__code__))
-        for part in ("__defaults__", "__kwdefaults__"):
+        for part in ("__defaults__", "__kwdefaults__", "__dict__"):
             if getattr(function, part):
                 self.pin(f"{me}.{part}", getattr(function, part), function)
         for name, cell in zip(
@@ -271,6 +275,8 @@ class Guard:
         return None
 
     def _class(self, kind: type) -> bool:
+        if kind is contextlib.suppress:
+            self.refuse("catches exceptions")
         if issubclass(kind, BaseException) or kind.__module__ == "itertools":
             return False
         for base in kind.__mro__:

@@ -17,6 +17,10 @@ SHORT_ROW = 32  # Rows shorter than this are quicker to copy end to end than to 
 MOST_TILED = 2**16  # Entries in the right matrix. The BLAS is quicker for a larger one.
 
 
+class OutOfRangeError(IndexError, RuntimeError):
+    """PyTorch raises the one for some operations, and the other for the rest."""
+
+
 class NoKernel(Exception):
     """The kernels do not cover these types or this layout, so PyTorch must do the operation."""
 
@@ -268,5 +272,5 @@ class Code:
             views.append(places.laid_out(sizes, (0, places.strides[dim], 0)))
         else:
             views.append(places.reshape(sizes))
-        error = IndexError(f"An index is out of range for a size of {indexed.shape[dim]}.")
+        error = OutOfRangeError(f"An index is out of range for a size of {indexed.shape[dim]}.")
         self.emit(kernel, [*views, self.packed("q", indexed.shape[dim])], sizes, how, error)

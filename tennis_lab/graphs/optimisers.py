@@ -56,7 +56,7 @@ STEPS = {
 def has_kernels(step: Any, optimiser: Optimizer) -> bool:
     """The kernels take a weight, its gradient and its moments as rows of the same order."""
     for group in optimiser.param_groups:
-        numbers = [*group.get("betas", ()), *(x for name, x in group.items() if name != "lr")]
+        numbers = [*group.get("betas", ()), *group.values()]
         if any(map(group.get, WITHOUT_KERNEL)) or any(map(torch.is_tensor, numbers)):
             return False
         for weights in (each for each in group["params"] if each.grad is not None):

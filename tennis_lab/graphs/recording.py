@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -13,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tennis_lab.graphs import optimisers
-from tennis_lab.graphs.guards import GLOBAL_HOOKS
+from tennis_lab.graphs.guards import GLOBAL_HOOKS, SCALARS
 from tennis_lab.graphs.instructions import Buffer, Code, View
 from tennis_lab.graphs.watching import Watcher
 
@@ -22,6 +23,9 @@ aten = torch.ops.aten
 FACTORIES = {"zeros", "ones", "full", "arange", "linspace", "eye", "scalar_tensor", "lift_fresh"}
 FACTORIES |= {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
 RESHAPES = {"_unsafe_view", "t_", "transpose_", "squeeze_", "unsqueeze_", "detach_"}
+# These read a tensor's values as sizes, where the dispatcher does not show it.
+READ_SIZES = {"tensor_split", "ctc_loss", "_pack_padded_sequence", "_pad_packed_sequence"}
+SHARE_MEMORY = ("as_tensor", "asarray")  # With an array that they are given.
 CLEARING = (Optimizer.zero_grad.__name__, nn.Module.zero_grad.__name__)
 CHECKS = ("torch.distributions.distribution",)  # Modules that look at a value only to raise.
 
@@ -58,10 +62,10 @@ class Recording:
         self.guard, self.refuse = self.watcher.guard, self.watcher.refuse
         self.code, self.calls = Code(), list[Call]()
         self.buffers: dict[torch.UntypedStorage, Buffer] = {}
-        self.earlier: dict[
-            torch.UntypedStorage, str
-        ] = {}  # Made before the step; where first used.
+        self.earlier = dict[torch.UntypedStorage, str]()  # From before the step; where first used.
         self.undoing: list[Callable[[], Any]] = []
+        self.undoing_steps: list[Callable[[], Any]] = []
+        self.settings: list[Any] = []  # Each group that took a step, and a copy of it from then.
         self.generators: set[torch.Generator] = set()
         self.stepped: list[Optimizer] = []  # Those whose state the kernels keep.
         self.gradients: dict[Tensor, Tensor | None] = {}  # As they were before the step.
@@ -74,7 +78,8 @@ class Recording:
             return function(*arguments, **options)
 
     def undo(self) -> None:
-        for action in reversed(self.undoing):
+        # An optimiser's storages are first seen after its step, so that is undone after they are.
+        for action in (*reversed(self.undoing), *reversed(self.undoing_steps)):
             action()
         for weights, gradient in self.gradients.items():
             weights.grad = gradient
@@ -103,7 +108,8 @@ class Recording:
 
     def operation(self, operation: Any, arguments: Any, options: Any) -> Any:
         name, tags = operation.overloadpacket.__name__, operation.tags
-        if name in FACTORIES:
+        takes_values = arguments[name != "linspace" :], options
+        if name in FACTORIES and not found_in(takes_values, Tensor):
             result = operation(*arguments, **options)
             if name == "lift_fresh" and not self.literal:
                 self.refuse("makes a tensor of values that may come from other tensors or arrays")
@@ -116,7 +122,8 @@ class Recording:
         if name in RESHAPES:
             return operation(*arguments, **options)
         if torch.Tag.nondeterministic_seeded in tags:
-            self._note_generator(options.get("generator") or torch.default_generator)
+            given = found_in((arguments, options), torch.Generator)
+            self._note_generator(given[0] if given else torch.default_generator)
         result = operation(*arguments, **options)
         results = result if isinstance(result, tuple | list) else [result]
         if name == "_local_scalar_dense" and result is True and self._is_check():
@@ -166,7 +173,10 @@ class Recording:
         data = [x for x in (*arguments, *options.values()) if not isinstance(x, Tensor)]
         if name in ("__getitem__", "__setitem__") and type(arguments[1]) is tuple:
             data = [x for x in (*arguments[1], *arguments[2:]) if not isinstance(x, Tensor)]
-        self.literal = name not in ("backward", "grad") and not found_in(data, Tensor)
+        if name in READ_SIZES and found_in((arguments[1:], options), Tensor):
+            self.refuse("makes a tensor whose shape depends on values")
+        plain = SCALARS if name in SHARE_MEMORY else (*SCALARS, np.ndarray)
+        self.literal = name not in ("backward", "grad") and _holds_only(plain, data)
         try:
             return function(*arguments, **options)
         finally:
@@ -182,6 +192,9 @@ class Recording:
         if not (step := optimisers.STEPS.get(frame.f_code)) or given.get("closure"):
             return None
         optimiser, self.paused = given["self"], True
+        if id(optimiser) not in self.guard.reached:
+            self.refuse("makes an optimiser of its own")
+        self.settings += [(group, dict(group)) for group in optimiser.param_groups]
         self.note_gradients()
         learning = [
             (group, weights)
@@ -217,9 +230,14 @@ class Recording:
                     if isinstance(now, Tensor):
                         now.copy_(state[name]) if state else now.zero_()
 
-        # Their storages were first seen after the step, so this must be undone after they are.
-        self.undoing.insert(0, undo)
+        self.undoing_steps.append(undo)
         self.paused = False
+
+
+def _holds_only(kinds: Any, value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(_holds_only(kinds, item) for item in value)
+    return isinstance(value, kinds)
 
 
 def _selects_by_value(name: str, views: Any) -> bool:

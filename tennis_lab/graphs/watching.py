@@ -11,7 +11,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from torch import Tensor
-from torch.nn import functional
+from torch.nn import Module, functional
 
 from tennis_lab.graphs.guards import TRUSTED, UNKNOWN, Guard, is_ours_or_torchs
 
@@ -39,6 +39,13 @@ def _instructions(code: CodeType) -> dict[int, tuple[dis.Instruction, bool]]:
             last = each, last is not None and _takes_attribute(last[0])
         found[each.offset] = last
     return found  # type: ignore[return-value]
+
+
+@lru_cache(1024)
+def _catches(code: CodeType) -> bool:
+    """Whether it has an `except`, with a class or without. A replay could not go there."""
+    names = " ".join(each.opname for each in dis.get_instructions(code))
+    return "CHECK_E" in names or "PUSH_EXC_INFO POP_TOP" in names
 
 
 def _takes_attribute(instruction: dis.Instruction) -> bool:
@@ -120,6 +127,8 @@ class Watcher:
             return self.refuse("turns a tensor into a Python value")
         if code.co_name == "forward" or frame.f_globals is vars(functional):
             guard.unpatched(code.co_names)
+        if code is Module.__getattr__.__code__:  # The name may have been worked out.
+            guard.attribute(frame.f_locals["self"], frame.f_locals["name"])
         for owner in list(frame.f_locals.values()):
             is_new = id(owner) in guard.exposed and (code, id(owner)) not in self.seen
             for name in code.co_names if is_new else ():
@@ -138,6 +147,8 @@ class Watcher:
                 instruction, is_receiver = instructions[frame.f_lasti]
                 if instruction is not last:
                     self.code, self.line = frame.f_code, frame.f_lineno or self.line
+                    if last is None and _catches(frame.f_code):
+                        self.refuse("is in a function that catches exceptions")
                     top, last = self._read(frame, instruction, is_receiver, top), instruction
             return on_opcode
 
