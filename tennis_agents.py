@@ -68,6 +68,7 @@ class Config:
     device: str = setting("cpu", "Where the networks live: cpu, cuda or cuda:N.")
 
     def __post_init__(self) -> None:
+        vars(self).update({name: plain(value) for name, value in vars(self).items()})
         require(self, "one or more widths of at least 1", "actor_hidden critic_hidden")
         require(self, "at least 1", "n_steps actor_delay batch_size buffer_size noise_decay_steps")
         require(self, "between 0 and 1", "discount soft_update ou_theta")
@@ -79,6 +80,13 @@ class Config:
         require(self, "buffer or policy", "other_actions")
         if self.buffer_size < self.batch_size:
             raise ValueError(f"buffer_size must be at least batch_size, {self.batch_size}.")
+
+
+def plain(value: Any) -> Any:
+    """Python's numbers in place of NumPy's, which `torch.load` would refuse."""
+    if type(value) in (list, tuple):
+        return type(value)(map(plain, value))
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
 def require(settings: object, requirement: str, names: str) -> None:
@@ -107,14 +115,19 @@ class Actor(nn.Module):
 
     def get_extra_state(self) -> Tensor:
         """A few actions go in the state dict, so that its reader can check their own `forward`."""
-        mean, scale, training = self.normaliser.mean, self.normaliser.scale, self.training
-        inputs = torch.arange(4 * len(mean), device=mean.device).sin().view(4, -1) / scale + mean
-        actions = self.eval()(inputs).detach()
+        training, actions = self.training, self.eval()(self.normaliser.examples()).detach()
         self.train(training)
         return actions
 
     def set_extra_state(self, state: Tensor) -> None:
         pass
+
+
+class Normalised(nn.Sequential):
+    """A `normaliser`, and then an actor `network` of another class."""
+
+    get_extra_state: Any = Actor.get_extra_state
+    set_extra_state: Any = Actor.set_extra_state
 
 
 class Critic(nn.Module):
@@ -423,7 +436,7 @@ class MADDPG:
         make_noise: Callable[..., OUNoise] | None = None,
     ) -> None:
         self.config = config = config or Config()
-        self.observation_sizes, self.action_sizes = list(observation_sizes), list(action_sizes)
+        self.observation_sizes, self.action_sizes = plain([[*observation_sizes], [*action_sizes]])
         self.agents, self.steps, self.updates = list(range(len(action_sizes))), 0, 0
         groups, self.seen_by = self.arrange()
         self.rng = np.random.default_rng(seed)
@@ -452,7 +465,7 @@ class MADDPG:
         own, joint = sizes[members[0]].tolist(), sizes[self.seen_by[members[0]]].sum(0).tolist()
         actor = make_actor(*own, config.actor_hidden)
         if type(actor).forward is not Actor.forward or not hasattr(actor, "normaliser"):
-            actor = nn.Sequential(OrderedDict(normaliser=Scaling(own[0]), network=actor))
+            actor = Normalised(OrderedDict(normaliser=Scaling(own[0]), network=actor))
         critics = [
             make_critic(*joint, config.critic_hidden) for _ in range(1 + config.twin_critics)
         ]
@@ -532,11 +545,17 @@ class MADDPG:
         )
         self.buffer.add(step)
         if self.config.normalise_observations:
-            self.normaliser.add(step.observations, step.alive)
-            for agent in self.networks:
-                agent.actor.normaliser.follow(self.normaliser, agent.members[0])
+            self.update_normalisers(step)
         self.noise.reset(step.ended())
         self.steps += shape[0]
+
+    def update_normalisers(self, step: Transition) -> None:
+        """An actor that was loaded with other statistics keeps them, as its weights need them."""
+        scalings = [(agent.actor.normaliser, agent.members[0]) for agent in self.networks]
+        following = [(x, first) for x, first in scalings if x.follows(self.normaliser, first)]
+        self.normaliser.add(step.observations, step.alive)
+        for scaling, first in following:
+            scaling.follow(self.normaliser, first)
 
     def abandon_episodes(self) -> None:
         """Call this on resetting a game in mid-episode, so that no return runs into the next."""
@@ -594,16 +613,25 @@ class MADDPG:
         self.generator.set_state(state["generator"])
 
     def save(self, path: Any) -> None:
+        """With a few actions, by which a reader can tell whether its code plays alike."""
+        noise = np.random.default_rng(0).normal(size=(8, *self.normaliser.mean.shape))
+        observations = noise / self.normaliser.scale + self.normaliser.mean
+        examples = [torch.tensor(x) for x in (observations, self.act(observations, explore=False))]
         sizes = self.observation_sizes, self.action_sizes
-        torch.save(self.state_dict() | {"sizes": sizes, "config": vars(self.config)}, path)
+        about = {"sizes": sizes, "config": vars(self.config), "examples": examples}
+        torch.save(self.state_dict() | about, path)
 
     @classmethod
-    def load(cls, path: Any, **factories: Any) -> Self:
+    def load(cls, path: Any, config: Config | None = None, **factories: Any) -> Self:
         """The agents that `save` wrote. Give `make_actor` and its like again, if they had any."""
-        state = torch.load(path, "cpu", weights_only=True)
-        config = getattr(cls, "Settings", Config)(**state["config"])
+        if "examples" not in (state := torch.load(path, "cpu", weights_only=True)):
+            raise ValueError(f"MADDPG.save did not write {path}. Try tennis_lab.load.")
+        config = config or getattr(cls, "Settings", Config)(**state["config"])
         agents = cls(state["sizes"][0], state["sizes"][1], config, **factories)
         agents.load_state_dict(state)
+        observations, actions = map(as_array, state["examples"])
+        if not np.allclose(agents.act(observations, explore=False), actions, atol=1e-4):
+            raise ValueError(f"The agents in {path} had other code, and would now play otherwise.")
         return agents
 
 
@@ -647,9 +675,20 @@ class Scaling(nn.Module):
     def forward(self, observations: Tensor) -> Tensor:
         return (observations[..., : len(self.mean)] - self.mean) * self.scale  # Without padding.
 
+    def follows(self, normaliser: Normaliser, agent: int) -> bool:
+        mean = as_array(self.mean)
+        return mean.tobytes() == normaliser.mean[agent, : len(mean)].tobytes() or not mean.any()
+
     def follow(self, normaliser: Normaliser, agent: int) -> None:
         for own, values in ((self.mean, normaliser.mean), (self.scale, normaliser.scale)):
             own.copy_(torch.from_numpy(values[agent, : own.shape[0]]))
+
+    def examples(self) -> Tensor:
+        """Observations from near the mean to ten standard deviations from it."""
+        waves = torch.arange(4 * len(self.mean)).sin().view(4, -1)
+        return (waves * torch.tensor([[0.3], [1], [3], [10]])).to(
+            self.mean
+        ) / self.scale + self.mean
 
 
 def through_tanh(forward: Callable[..., Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 from numba.core import event
+from numba.extending import is_jitted
 
 from tennis_lab.errors import SettingsError
 
@@ -92,6 +93,10 @@ def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
         """A patch can also go straight into a module's dict."""
         for name, _ in constants.items() - _constants(function).items():
             raise _refusal(function.__module__, name)
+        for name, value in function.__globals__.items():
+            ours = (function.__module__, "tennis_lab.")
+            if is_jitted(value) and not value.__module__.startswith(ours):
+                raise _refusal(function.__module__, name)
         return compile_unchecked(signature)
 
     compiled.compile = compile_checked

@@ -123,7 +123,13 @@ def test_the_numba_cache_follows_a_file_that_compiled_code_calls():
 
 
 @pytest.mark.parametrize(
-    "patch", ["physics.GRAVITY *= 2", "vars(physics)['GRAVITY'] = 20.0", "physics._clip = min"]
+    "patch",
+    [
+        "physics.GRAVITY *= 2",
+        "vars(physics)['GRAVITY'] = 20.0",
+        "physics._clip = min",
+        "import numba; vars(physics)['uniform'] = numba.njit(lambda state: 0.5)",
+    ],
 )
 def test_a_patch_to_compiled_code_is_refused_and_leaves_nothing_in_the_cache(patch, tmp_path):
     code = f"from tennis_lab.envs.tennis import Tennis, physics; {patch}; Tennis()"

@@ -48,6 +48,12 @@ FORMS = {
         and saved(agents.networks[0].critics.state_dict(), "critic.pth")
         and "."
     ),
+    "Agents": lambda agents: agents.networks,
+    "a state dict in memory": lambda agents: agents.state_dict(),
+    "nested": lambda agents: saved({"episode": 3, "agents": agents.state_dict()}),
+    "the last first, in doubles": lambda agents: saved(
+        {f"actor_{i}": agents.actors()[i].double().state_dict() for i in (1, 0)}
+    ),
     "a list": lambda agents: saved([actor.state_dict() for actor in agents.actors()]),
     "with critics": lambda agents: saved(
         {f"agent {i}": x.state_dict() for i, x in enumerate(agents.networks)}
@@ -118,6 +124,64 @@ def test_agents_that_do_not_act_as_their_actors_are_refused():
 
     with pytest.raises(WeightsError, match="do not act as their actors"):
         tennis_lab.evaluate(Shy([24, 24], [2, 2]))
+
+
+def test_a_loaded_actor_keeps_its_statistics_as_training_goes_on():
+    trained = play(MADDPG([24, 24], [2, 2], Config(**SMALL)))
+    fresh = MADDPG([24, 24], [2, 2])
+    fresh.networks[0].actor.load_state_dict(trained.networks[0].actor.state_dict())
+    play(fresh, steps=2)
+    assert np.array_equal(fresh.act(SEEN, False)[:, 0], trained.act(SEEN, False)[:, 0])
+    assert fresh.networks[1].actor.normaliser.mean.tolist() == fresh.normaliser.mean[1].tolist()
+
+
+def test_snapshots_in_one_file_are_not_taken_for_the_two_players():
+    best, last = (actor.state_dict() for actor in MADDPG([24, 24], [2, 2]).actors())
+    with pytest.raises(WeightsError, match="do not say who plays where: best, last"):
+        tennis_lab.load(saved({"best": best, "last": last}))
+
+
+class Contrary(MADDPG):
+    def choose(self, agent, actor, observations):
+        return -actor(observations)
+
+
+def test_a_saved_file_is_not_played_by_code_that_acts_otherwise():
+    play(Contrary([24, 24], [2, 2], Config(**SMALL))).save("agents.pt")
+    assert Contrary.load("agents.pt").steps == 12 * 32
+    with pytest.raises(ValueError, match="had other code"):
+        MADDPG.load("agents.pt")
+    with pytest.raises(WeightsError, match="do not act as their actors do"):
+        tennis_lab.load("agents.pt")
+
+
+def test_an_edit_to_a_class_of_ones_own_is_noticed():
+    class Clipping(Residual):
+        def forward(self, observations):
+            return super().forward(observations.clamp(-5, 5))
+
+    agents = play(MADDPG([24, 24], [2, 2], Config(**SMALL), make_actor=Clipping))
+    with pytest.raises(WeightsError, match="does not compute what"):
+        tennis_lab.load(agents.networks[0].actor.state_dict(), model=Residual)
+
+
+def test_numpy_numbers_among_the_settings_load_again():
+    config = Config(actor_lr=np.float64(1e-4), actor_hidden=(np.int64(8),))
+    MADDPG(np.array([24, 24]), np.array([2, 2]), config).save("agents.pt")
+    assert MADDPG.load("agents.pt").config == Config(actor_lr=1e-4, actor_hidden=(8,))
+
+
+@pytest.mark.parametrize("activation", [nn.Mish, nn.PReLU])
+def test_critics_are_not_exported_through_other_code(activation, monkeypatch):
+    def perceptron(sizes):
+        return nn.Sequential(nn.Linear(*sizes[:2]), activation(), nn.Linear(sizes[1], sizes[-1]))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(tennis_agents, "perceptron", perceptron)
+        run = tennis_lab.train(**BRIEF | {"actor_hidden": [8], "critic_hidden": [8]})
+        assert len(tennis_lab.export(run, out="then", format="onnx", critics=True)) == 4
+    with pytest.raises(WeightsError, match="code has changed"):
+        tennis_lab.export(run, out="now", format="onnx", critics=True)
 
 
 def test_train_takes_the_helpers_config_whole(caplog):

@@ -25,7 +25,7 @@ from tennis_lab.policies.policy import NetworkPolicy, Policy
 from tennis_lab.policies.weights import policy_from, read_tensors
 
 Source = str | os.PathLike[str]
-WeightsSource = Any  # A `Source`, the helper's agents, one of their actors, or a list of those.
+WeightsSource = Any  # A `Source`, the helper's agents, an actor, a state dict, or a list of those.
 PolicySource = WeightsSource | Policy
 
 _PACKAGE = Path(__file__).parents[1]
@@ -51,7 +51,13 @@ def weights_path(source: str | os.PathLike[str]) -> Path:
     )
 
 
-def _read(source: Source) -> tuple[Path, Any]:
+def _is_in_memory(source: Any) -> bool:
+    return isinstance(source, dict) or is_live(source)
+
+
+def _read(source: Any) -> tuple[Path, Any]:
+    if isinstance(source, dict):
+        return Path(_shown(source)), source
     content = read_tensors(path := weights_path(source))
     if has_stamp(content, "checkpoint", path, WeightsError):
         raise WeightsError(f"{path} is for resuming a run. Play best.pt or latest.pt beside it.")
@@ -67,7 +73,7 @@ def _agents_of(env: EnvSource | None, model: Model | None, path: Path) -> int:
     if _is_ours(*(file := _read(path))):
         return 1
     if states := actor_states(file[1]):
-        game = saved_policy(states, path, None, model, env).likely_env or "tennis"
+        game = saved_policy(file[1], path, None, model, env).likely_env or "tennis"
         return 1 if "networks 0" in file[1] else len(spec_of(game).agents) // len(states)
     if model is not None:
         modelled_policy([file], model, game := game_for(file[1], env), play=False)
@@ -124,8 +130,8 @@ def _policies(
             # A run that this process trained still has its networks.
             networks = model or getattr(sources[numbers[0]], "networks", None) or None
             policy = policy_from(content, path, networks)
-        elif states := actor_states(content):
-            policy = saved_policy(states, path, layers, model, env)
+        elif actor_states(content):
+            policy = saved_policy(content, path, layers, model, env)
         elif model is not None:
             policy = modelled_policy(group, model, game := game_for(content, env))
             policy.likely_env = game
@@ -167,14 +173,21 @@ def load(
     sources = [
         source
         for given in weights
-        for source in ([given] if isinstance(given, str | os.PathLike) or is_live(given) else given)
+        for source in (
+            [given] if isinstance(given, str | os.PathLike) or _is_in_memory(given) else given
+        )
     ]
     if not sources:
         raise WeightsError("Name at least one weight file.")
+    for source in (x for x in sources if callable(x) and not is_live(x)):
+        raise WeightsError(
+            f"This {type(source).__name__} carries no normaliser. Give the whole agent.actor, or "
+            "save its state dict and name its class as model."
+        )
     patterns, named = zip(*map(_pattern_and_path, sources), strict=True)
     paths = (
         list(named)
-        if any(patterns) or any(map(is_live, named))
+        if any(patterns) or any(map(_is_in_memory, named))
         else _expanded(list(named), env, model)
     )
     policies = _policies(paths, layers, env, model, together=not any(patterns))
@@ -187,8 +200,8 @@ def load(
 
 
 def _shown(source: Any) -> str:
-    if is_live(source):
-        return f"the live {type(source).__name__}"
+    if _is_in_memory(source):
+        return f"the live {type(source).__name__}" if is_live(source) else "the state dict"
     path = weights_path(source)
     ours = path.resolve().parent == SHIPPED.resolve()
     return f"the shipped {path.name}" if ours else str(path)

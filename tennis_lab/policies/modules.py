@@ -98,12 +98,7 @@ def without_tanh(layers: list[Layer] | None, logits: bool) -> list[Layer] | None
 
 def without_normaliser(actor: Any) -> Any:
     """The user's own network, where the helper has put it behind a normaliser."""
-    return (
-        actor.network
-        if [*dict(actor.named_children())] == ["normaliser", "network"]
-        and type(actor) is nn.Sequential
-        else actor
-    )
+    return actor.network if type(actor).__name__ == helper.Normalised.__name__ else actor
 
 
 def scaling_of(mean: Any, scale: Any) -> helper.Scaling:

@@ -110,7 +110,9 @@ def read_start(env: EnvSource, changes: dict[str, Any]) -> tuple[Start | None, d
     policy, label = source, "a policy"
     if not isinstance(policy, NetworkPolicy):
         policy = load(source, layers=changes.get("layers"), model=changes.get("model"), env=env)
-        label = " ".join(map(os.fspath, source if isinstance(source, list | tuple) else [source]))
+        names = source if isinstance(source, list | tuple) else [source]
+        are_paths = all(isinstance(each, str | os.PathLike) for each in names)
+        label = " ".join(map(os.fspath, names)) if are_paths else policy.source
     if isinstance(policy, MixedPolicy):
         raise SettingsError("The starting weights must all have the same preprocessing.")
     if policy.likely_env and sizes(policy.actor(0))[0] > max(spec_of(env).observation_sizes):

@@ -98,9 +98,8 @@ class Recipe:
         own = values_of(self.learner) if self.algorithm == "maddpg" else {}
         names = [x for x in usual if x in own and own[x] != usual[x] and x not in self.changes]
         listed = ", ".join(f"{name}={shown(own[name])}" for name in names)
-        return (
-            f"The recipe {self.name} replaces these values of Config: {listed}." if names else None
-        )
+        who = self.name + ", with start_from," * bool(self.start)
+        return f"The recipe {who} replaces these values of Config: {listed}." if names else None
 
     def changed(self, changes: dict[str, Any]) -> "Recipe":
         """A copy with some settings or parts changed. Values may be text, as flags are."""

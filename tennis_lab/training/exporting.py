@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tennis_lab.envs.registry import EnvSource, spec_of
 from tennis_lab.errors import SettingsError, TennisError, WeightsError, argument
 from tennis_lab.files import replacing
@@ -16,7 +18,7 @@ from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.preprocessing import Preprocessing
 from tennis_lab.policies.weights import save_tensors
 from tennis_lab.training.assembly import make_learner
-from tennis_lab.training.resuming import plan_to_resume, read_checkpoint
+from tennis_lab.training.resuming import critic_values, plan_to_resume, read_checkpoint
 
 logger = logging.getLogger("tennis_lab")
 FORMATS = ("onnx", "state-dict", "all")
@@ -55,7 +57,17 @@ def _critic_files(
         raise WeightsError(f"Critics are kept in a run's checkpoint.pt, and there is no {path}.")
     env, plan, seed = plan_to_resume(env, None, None, run, parts)
     learner = make_learner(plan, spec_of(env), seed)
-    learner.load_state_dict(read_checkpoint(path, learner)["loop"]["learner"])
+    state = read_checkpoint(path, learner)
+    changed = (
+        f"The networks' code has changed since {run} was trained. Put it back to export critics."
+    )
+    try:
+        learner.load_state_dict(state["loop"]["learner"])
+    except RuntimeError as error:
+        raise WeightsError(changed) from error
+    for then, now in zip(state.get("critic_values", ()), critic_values(learner), strict=False):
+        if not np.allclose(now, then, 0, 1e-3 * np.abs(then).max()):
+            raise WeightsError(changed)
     files: dict[str, Any] = {}
     for agent, (critic, inputs) in enumerate(learner.critics()):
         layers = as_layers([ModuleLayer.of(critic, inputs)])

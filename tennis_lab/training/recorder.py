@@ -17,7 +17,7 @@ from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.weights import save_policy, save_tensors
 from tennis_lab.training.loop import Listener, Loop, Report
 from tennis_lab.training.progress import WINDOW, Row
-from tennis_lab.training.resuming import identity, load_checkpoint
+from tennis_lab.training.resuming import critic_values, identity, load_checkpoint
 from tennis_lab.training.selection import BestWeights
 from tennis_lab.training.snapshots import policy_of
 from tennis_lab.training.tables import Table, read_table
@@ -198,6 +198,7 @@ class Recorder(Listener):
                 state: Row = {"loop": loop.state_dict(), "rows": rows, "run": identity(self.origin)}
                 state |= {"judged_at": self.evaluated_at, "chose_at_solve": self.chose_at_solve}
                 state["keeps_latest"] = self.keeps_latest
+                state["critic_values"] = critic_values(loop.learner)
                 save_tensors(self.folder / "checkpoint.pt", stamp("checkpoint") | state)
                 self.checkpoint_steps = loop.progress.steps
             save_policy(self.latest, self.folder / "latest.pt")

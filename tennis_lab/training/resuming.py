@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from tennis_lab.envs.registry import EnvSource, env_label, is_safe_to_open
 from tennis_lab.errors import ON_COMMAND_LINE, RunFolderError, WeightsError, argument
@@ -19,6 +20,8 @@ from tennis_lab.learners.migrations import upgraded_learner
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.registry import ALGORITHMS
 from tennis_lab.learners.warm_start import Start
+from tennis_lab.policies.modules import ModuleLayer
+from tennis_lab.policies.tracing import probe
 from tennis_lab.policies.weights import read_tensors
 from tennis_lab.provenance.references import label_of
 from tennis_lab.recipes.catalogue import RecipeSource, plan_run, read_start, with_config
@@ -167,6 +170,15 @@ def identity(origin: dict[str, Any]) -> dict[str, Any]:
     """What a checkpoint must have in common with the run that resumes from it."""
     fixed = {k: x for k, x in origin["settings"].items() if k not in (*STOPPING, "engine")}
     return fixed | {"seed": origin["seed"]}
+
+
+def critic_values(learner: Learner) -> list[list[float]]:
+    """A few of each critic's, by which `export` knows that the present code builds the same one."""
+    with suppress(Exception), torch.random.fork_rng(devices=[]):  # Never at a checkpoint's cost.
+        return [
+            ModuleLayer.of(x, size)(probe(size)).ravel().tolist() for x, size in learner.critics()
+        ]
+    return []
 
 
 def has_lost_its_checkpoint(folder: Path) -> bool:
