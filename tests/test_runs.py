@@ -2,9 +2,11 @@
 
 import errno
 import json
+import os
 import random
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -224,3 +226,18 @@ def test_compiling_our_code_is_announced_once(module, wanted, lines, capsys):
 
 def test_a_progress_bar_writes_a_log_few_lines(tennis):
     assert len(tennis("train", *flags(BRIEF | {"max_steps": 40_000}))[2].splitlines()) <= 3
+
+
+def test_the_first_run_of_a_process_limits_the_threads_of_every_blas():
+    code = """
+import tennis_lab, threadpoolctl
+
+class Threads(tennis_lab.Listener):
+    def on_finish(self, loop):
+        pools = threadpoolctl.threadpool_info()
+        print({x["num_threads"] for x in pools if x["user_api"] == "blas"})
+
+tennis_lab.train(max_steps=64, listeners=[Threads()], progress=False)
+"""
+    variables = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=variables).strip() == b"{1}"

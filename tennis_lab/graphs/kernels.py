@@ -143,7 +143,26 @@ def _operand(words: Any, at: int, row: int, start: int, scratch: int) -> Any:
 
 
 @kernel
+def _scale_rows(words: Any) -> None:
+    """MULTIPLY_ADD whose factor is one number for each row, as most of layer norm's are."""
+    for row in range(words[3]):
+        out = floats(words[FIRST] + row * words[FIRST + 2])
+        a = floats(words[SECOND] + row * words[SECOND + 2])
+        factor = floats(words[THIRD] + row * words[THIRD + 2])[0]
+        c = floats(words[FOURTH] + row * words[FOURTH + 2])
+        if words[FOURTH + 3]:
+            for k in range(words[4]):
+                out[k] = a[k] * factor + c[k]
+        else:
+            term = c[0]
+            for k in range(words[4]):
+                out[k] = a[k] * factor + term
+
+
+@kernel
 def _map(words: Any, scratch: int) -> None:
+    if words[5] == MULTIPLY_ADD and words[SECOND + 3] and not words[THIRD + 3]:
+        return _scale_rows(words)
     for row in range(words[3]):
         for start in range(0, words[4], CHUNK):
             a = _operand(words, SECOND, row, start, scratch)

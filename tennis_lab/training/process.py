@@ -1,5 +1,6 @@
 """Process-wide state that a run borrows and gives back: thread counts and random generators."""
 
+import gc
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from threadpoolctl import threadpool_limits
 
 @contextmanager
 def limited_threads(count: int) -> Iterator[None]:
+    import scipy.linalg.cython_blas  # noqa: F401  The engine's BLAS can be limited only once loaded.
+
     previous = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
@@ -19,6 +22,18 @@ def limited_threads(count: int) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(previous)
+
+
+@contextmanager
+def quick_collections() -> Iterator[None]:
+    """Looking over the libraries' million objects for garbage takes a quarter of a short run."""
+    was_frozen = gc.get_freeze_count()
+    gc.freeze()
+    try:
+        yield
+    finally:
+        if not was_frozen:
+            gc.unfreeze()
 
 
 def random_state() -> dict[str, Any]:
