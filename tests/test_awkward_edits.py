@@ -249,7 +249,7 @@ EFFECTS = {
     ),
     "item": (lambda self: torch.rand(()).item(), None, "Python value"),
     "tolist": (lambda self: torch.rand(1).tolist()[0], None, "Python value"),
-    "numpy": (lambda self: float(np.asarray(torch.rand(1))[0]), None, "Python value"),
+    "numpy": (lambda self: float(torch.rand(1).numpy()[0]), None, "Python value"),
     "formatting": (lambda self: float(f"{torch.rand(()):.2f}"), None, "Python value"),
     "a tensor of tensors": (lambda self: torch.tensor([torch.rand(())]), None, "other tensors"),
     "a mask": (lambda self: (x := torch.rand(9))[x > 0.5].sum(), None, "shape depends"),

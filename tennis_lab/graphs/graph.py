@@ -42,9 +42,10 @@ class Gradient:
         self.tensor: Any = None
         self.alone = 0, 0
 
-    def _holders(self) -> tuple[int, int]:
-        storage = self.tensor.untyped_storage()
-        return sys.getrefcount(self.tensor), torch._C._storage_Use_Count(storage._cdata)
+    def _holders(self) -> tuple[int, Any]:
+        """Older releases of PyTorch do not count a storage's views, so nothing is used again."""
+        count = getattr(torch._C, "_storage_Use_Count", lambda _: object())
+        return sys.getrefcount(self.tensor), count(self.tensor.untyped_storage()._cdata)
 
     def renew(self) -> Any:
         is_current = self.tensor is not None and self.weights.grad is self.tensor

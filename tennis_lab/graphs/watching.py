@@ -27,6 +27,7 @@ TENSOR_HOOKS = {
     "__reduce_ex__",
 }
 PLAIN_SPECIALS = {"__init__", "__call__", "__name__", "__post_init__", "__getitem__", "__setitem__"}
+ENDINGS = ("RETURN", "YIELD")
 UNFOLLOWED = {"IMPORT_NAME": "imports a module", "MATCH_CLASS": "matches against a class"}
 
 
@@ -139,10 +140,10 @@ class Watcher:
         return (at_end := self.intercept(frame)) and self._skip(frame, at_end)
 
     def _follower(self, frame: FrameType) -> Any:
-        instructions, top, last = _instructions(frame.f_code), UNKNOWN, None
+        instructions, top, last, raised = _instructions(frame.f_code), UNKNOWN, None, False
 
         def on_opcode(frame: FrameType, event: str, _: Any) -> Any:
-            nonlocal top, last
+            nonlocal top, last, raised
             if event == "opcode" and not self.refusal:
                 instruction, is_receiver = instructions[frame.f_lasti]
                 if instruction is not last:
@@ -150,8 +151,12 @@ class Watcher:
                     if last is None and _catches(frame.f_code):
                         self.refuse("is in a function that catches exceptions")
                     top, last = self._read(frame, instruction, is_receiver, top), instruction
+            elif event == "return" and not (raised or (last and last.opname.startswith(ENDINGS))):
+                self.refuse("cannot be watched")  # This Python has left instructions out.
+            raised |= event == "exception"
             return on_opcode
 
+        frame.f_trace = on_opcode  # Python 3.13 reports no instructions unless this comes first.
         frame.f_trace_lines, frame.f_trace_opcodes, self.has_watched = False, True, True
         return on_opcode
 
