@@ -1,12 +1,14 @@
 """Runs stop when told, survive what goes wrong, and resume exactly."""
 
 import errno
+import gc
 import json
 import os
 import random
 import signal
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -146,7 +148,7 @@ def test_kill_9_then_resume_gives_the_unbroken_run(refusal):
 def test_an_existing_run_is_never_overwritten(refusal):
     before = episodes(train())
     assert "already holds a run" in refusal("train", "--out", "run")
-    assert "batch_size was 32 and is now 64" in refusal(
+    assert "batch_size was 56 and is now 64" in refusal(
         "train", "--out", "run", "--resume", "--batch-size", 64
     )
     assert "seed was 0 and is now 1" in refusal("train", "--out", "run", "--resume", "--seed", 1)
@@ -241,3 +243,15 @@ tennis_lab.train(max_steps=64, listeners=[Threads()], progress=False)
 """
     variables = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
     assert subprocess.check_output([sys.executable, "-c", code], env=variables).strip() == b"{1}"
+
+
+def test_a_finished_run_keeps_no_replay_buffer_alive():
+    buffers = []
+
+    class Watching(tennis_lab.Listener):
+        def on_start(self, loop):
+            buffers.append(weakref.ref(loop.learner.agents.buffer))
+
+    run = tennis_lab.train(**BRIEF, listeners=[Watching()], progress=False)
+    assert run.summary["engine"] == "compiled" and buffers[0]() is None
+    assert gc.get_freeze_count() == 0

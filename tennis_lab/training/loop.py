@@ -13,7 +13,7 @@ from tennis_lab.envs.contract import BatchedEnv
 from tennis_lab.graphs.engine import Engine
 from tennis_lab.learners.base import Learner, mean_or_none
 from tennis_lab.recipes.settings import RunSettings
-from tennis_lab.training.process import quick_collections, random_state, set_random_state
+from tennis_lab.training.process import random_state, set_random_state
 from tennis_lab.training.progress import Progress, Row
 from tennis_lab.training.signals import Signals
 
@@ -73,7 +73,7 @@ class Loop:
     def run(self, listeners: Sequence[Listener] = ()) -> None:
         """Whatever stops the run, listeners hear of its finish. An error is raised after that."""
         try:
-            with self.signals.held(), quick_collections():
+            with self.signals.held():
                 for listener in listeners:
                     listener.on_start(self)
                 try:

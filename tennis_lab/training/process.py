@@ -25,13 +25,18 @@ def limited_threads(count: int) -> Iterator[None]:
 
 
 @contextmanager
-def quick_collections() -> Iterator[None]:
-    """Looking over the libraries' million objects for garbage takes a quarter of a short run."""
+def own_garbage() -> Iterator[None]:
+    """Collect only what is made meanwhile, and all of it at the end, since it holds replay buffers.
+
+    Looking over the libraries' million objects as well would take a quarter of a short run.
+    """
     was_frozen = gc.get_freeze_count()
-    gc.freeze()
+    if not was_frozen:
+        gc.freeze()
     try:
         yield
     finally:
+        gc.collect()
         if not was_frozen:
             gc.unfreeze()
 

@@ -29,7 +29,7 @@ from tennis_lab.training.assembly import (
 )
 from tennis_lab.training.loop import Listener, Loop
 from tennis_lab.training.monitors import LivePlot, ProgressBar, TensorBoard
-from tennis_lab.training.process import limited_threads, seeded
+from tennis_lab.training.process import limited_threads, own_garbage, seeded
 from tennis_lab.training.recorder import Recorder
 from tennis_lab.training.resuming import (
     START_FILE,
@@ -100,6 +100,7 @@ def train(
     return run
 
 
+@own_garbage()
 def run_plan(
     env: EnvSource,
     plan: Recipe,
