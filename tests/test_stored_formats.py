@@ -16,6 +16,7 @@ from tennis_lab.policies.layers import through
 
 VERSION_1 = Path(__file__).with_name("stored") / "version-1"
 VERSION_2 = VERSION_1.with_name("version-2")
+VERSION_3 = VERSION_1.with_name("version-3")  # Of weights. Its checkpoint is of version 2.
 SECOND_RELEASE = VERSION_1.with_name("release-1dadf61")
 
 
@@ -85,6 +86,20 @@ def test_agents_that_the_released_helper_saved_play_and_load():
     agents = MADDPG([24, 24], [2, 2], Config((4,), (4,), batch_size=4, buffer_size=4))
     agents.load_state_dict(upgraded(torch.load(path), agents))
     assert agents.act(np.ones((2, 24)), explore=False)[0] == pytest.approx(expected, abs=1e-7)
+
+
+def test_weights_with_their_operations_need_no_class_and_their_run_resumes():
+    actions = tennis_lab.load(VERSION_3 / "run" / "latest.pt")(np.ones((2, 24)))
+    assert actions[0] == pytest.approx([-0.0618367, -0.5300874], abs=1e-5)
+    shutil.copytree(VERSION_3 / "run", "run")
+    after = tennis_lab.train(out="run", resume=True, max_steps=200, make_actor=Residual)
+    assert (after.summary["steps"], after.summary["updates"]) == (200, 7)
+
+
+def test_agents_that_save_wrote_play_and_load():
+    path, expected = VERSION_3 / "agents.pt", pytest.approx([-0.00303005, 0.00526147], abs=1e-6)
+    assert tennis_lab.load(path)(np.ones((2, 24)))[0] == expected
+    assert MADDPG.load(path).act(np.ones((2, 24)), explore=False)[0] == expected
 
 
 def test_a_setting_that_an_old_run_lacks_is_shown_as_a_difference():
