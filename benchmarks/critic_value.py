@@ -20,7 +20,7 @@ SEED, SHOWN, PLAYED = 1000, 160, 400  # Play goes on, so that every shown step h
 
 class KeepLearner(Listener):
     def on_finish(self, loop: Loop) -> None:
-        self.agents: Any = loop.learner
+        self.agents: Any = vars(loop.learner)["agents"]
 
 
 if __name__ == "__main__":
@@ -34,7 +34,7 @@ if __name__ == "__main__":
     for seen, step in itertools.islice(game, PLAYED):
         inputs = agents.normaliser(seen), agents.act(seen, explore=False)
         with torch.no_grad():
-            value = agents.teams[0].critics[0](*(torch.tensor(x).flatten(1) for x in inputs))
+            value = agents.networks[0].critics[0](*(torch.tensor(x).flatten(1) for x in inputs))
         rows.append((seen[0, 0, 20], value.item() / agents.config.reward_scale, step.rewards[0, 0]))
         if step.ended[0]:
             break

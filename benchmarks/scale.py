@@ -15,7 +15,7 @@ import psutil
 import tennis_lab
 from tennis_lab.training.loop import Listener, Loop, Report
 
-STEPS = 1_050_000  # Ten times what `fast` needs to solve.
+STEPS = 1_050_000  # Over ten times what `fast` needs to solve.
 TIME_GROWTH, MEMORY_GROWTH, REPORT_SECONDS = 1.25, 1.05, 60
 
 

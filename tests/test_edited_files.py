@@ -10,7 +10,7 @@ import pytest
 from support import BRIEF, PRELOADED, ROOT, run_python
 
 HELPER = (ROOT / "tennis_agents.py").read_text("utf-8")
-SMALL = BRIEF | {"max_steps": 1000, "scoring_episodes": 10, "progress": False}
+SMALL = BRIEF | {"max_steps": 1000, "scoring_episodes": 10, "progress": False, "smooth_l1": False}
 # It imports the copies in its own folder, and prints what it is asked to, and every warning.
 SCRIPT = f"""
 import importlib, logging, sys
@@ -50,10 +50,14 @@ def edited(old, new):
 
 @pytest.mark.slow
 def test_comments_docstrings_and_line_endings_are_no_change_and_a_default_is_a_setting():
-    helper = edited("# Replay\n", "# My notes\n\n\n").replace("The policy: one", "Mine: one")
-    helper = helper.replace("setting(0.96,", "setting(0.5,").replace("\n", "\r\n")
-    ran, discount = lines("print(train().config['settings']['discount'])", "\ufeff" + helper)
-    assert ran.startswith("ran compiled") and discount == "0.5"
+    helper = edited("class Batch(", "# My notes\n\n\nclass Batch(").replace(
+        "The policy: one", "Mine: one"
+    )
+    helper = helper.replace("setting(15.0,", "setting(0.5,").replace("\n", "\r\n")
+    ran, reward_scale = lines(
+        "print(train().config['settings']['reward_scale'])", "\ufeff" + helper
+    )
+    assert ran.startswith("ran compiled") and reward_scale == "0.5"
 
 
 def test_an_edited_loss_and_layer_both_run_and_the_layer_is_saved_as_it_is():
@@ -73,10 +77,10 @@ def test_a_run_with_a_changed_network_loads_after_the_helper_is_edited_again(lay
 @pytest.mark.slow
 def test_an_edit_after_the_import_is_pointed_out_and_a_reload_runs_it():
     printed = lines(f"""
-edit("tennis_agents.py", "setting(0.96,", "setting(0.5,")
+edit("tennis_agents.py", "setting(15.0,", "setting(0.5,")
 train()
-edit("tennis_agents.py", "setting(0.5, \\"What", "setting(0.96, \\"What")
-edit("tennis_agents.py", "# Replay", "# A comment")
+edit("tennis_agents.py", "setting(0.5, \\"Multiplies", "setting(15.0, \\"Multiplies")
+edit("tennis_agents.py", "# Without padding.", "# A comment")
 train()
 edit("tennis_agents.py", {SQUARED!r}, {CUBED!r})
 train()
@@ -100,7 +104,7 @@ def test_a_study_runs_again_after_an_edit_to_the_helper_a_default_or_a_game():
     )
     found = [lines("study(env='game')", each)[-1] for each in (HELPER, "# Mine.\n" + HELPER)]
     found += [
-        lines("study(env='game')", edited(*x))[-1] for x in ((SQUARED, CUBED), ("(0.96,", "(0.5,"))
+        lines("study(env='game')", edited(*x))[-1] for x in ((SQUARED, CUBED), ("(15.0,", "(0.5,"))
     ]
     Path("rules.py").write_text("STEPS = 500")
     found += [lines("study(env='game')")[-1]]

@@ -75,6 +75,7 @@ def test_a_write_that_finds_no_room():
         [*TENNIS, *TRAIN], preexec_fn=limit_file_size, capture_output=True, text=True, timeout=600
     )
     assert ended.returncode == 1
-    assert "File too large" in ended.stderr and len(ended.stderr.splitlines()) == 1
+    settings, error = ended.stderr.splitlines()
+    assert settings.startswith("The recipe") and "File too large" in error
     assert checkpointed_steps() > SETTINGS["warmup_steps"]
     assert_resumes_as_if_unbroken()

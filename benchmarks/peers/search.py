@@ -8,21 +8,25 @@ from typing import Any
 Settings = dict[str, Any]
 COURTS = 32
 SEARCH_SEEDS, SEARCH_SECONDS = (0, 1), 600
-# A search begins from the first of each, which is the value in our recipe `fast`.
+# A search begins from the first of each, which is the nearest to the value in our recipe `fast`.
 CHOICES: dict[str, list[Any]] = {
     "width": [64, 32, 128],
-    "actor_lr": [2.5e-3, 5e-4, 1e-3, 4e-3],
-    "critic_lr": [7e-3, 1e-3, 3e-3],
-    "batch_size": [32, 64, 128, 256],
-    "discount": [0.96, 0.94, 0.98],
-    "soft_update": [0.02, 0.01, 0.05],
-    "n_steps": [3, 5, 8],
+    "actor_lr": [6e-3, 1e-3, 2.5e-3, 4e-3],
+    "critic_lr": [4e-3, 1e-3, 2e-3, 7e-3],
+    "batch_size": [56, 32, 128, 256],
+    "discount": [0.97, 0.94, 0.96, 0.98],
+    "soft_update": [0.09, 0.01, 0.02, 0.05],
+    "n_steps": [4, 3, 5, 8],
     "reward_scale": [15.0, 5.0],
-    "warmup_steps": [3000, 10_000],
-    "noise_decay_steps": [20_000, 50_000],
+    "warmup_steps": [1700, 3000, 10_000],
+    "noise_decay_steps": [11_000, 20_000, 50_000],
     "updates_per_round": [2, 1, 4],  # A round is one step on every court.
     "steps_between_updates": [1, 4, 8],  # In rounds. Updates in a row cost less.
 }
+# Dispatch costs these libraries more than arithmetic does, so the next trials batch more.
+BATCHED = {"steps_between_updates": 4}
+GENTLER = {"actor_lr": 2.5e-3, "critic_lr": 7e-3, "batch_size": 32, "discount": 0.96, "n_steps": 3}
+GENTLER |= {"soft_update": 0.01, "warmup_steps": 10_000, "noise_decay_steps": 20_000}
 
 
 def noise_at(settings: Settings, steps: int) -> float:
@@ -34,8 +38,7 @@ def search(solve: Callable[[Settings, int, float], Settings], first_cap: float) 
     """Hill climbing on the summed seconds. A trial stops as soon as it cannot be the best."""
     rng, deadline = random.Random(0), time.monotonic() + SEARCH_SECONDS
     best = {name: values[0] for name, values in CHOICES.items()}
-    # Dispatch costs these libraries more than arithmetic does, so the second trial batches more.
-    trials = [best, best | {"batch_size": 128, "steps_between_updates": 4, "n_steps": 5}]
+    trials = [best, best | BATCHED, best | BATCHED | GENTLER]
     least, count = first_cap * len(SEARCH_SEEDS), 0
     while time.monotonic() < deadline:
         changes = {name: rng.choice(CHOICES[name]) for name in rng.sample(list(CHOICES), 3)}

@@ -26,6 +26,7 @@ ACTIVATIONS |= {"silu": nn.SiLU, "gelu": nn.GELU}
 # A recipe's rates and noise suit random weights. A trained policy gets these shares of them.
 # Adam moves every weight at its full rate however weak the gradient, so the actors' is tiny.
 ACTOR_RATE_SHARE, VALUE_RATE_SHARE, NOISE_SHARE = 0.001, 0.3, 0.2
+HIGHEST_ACTOR_RATE = 2.5e-6  # At 6e-6, the shipped weights lose up to half of their score.
 
 
 def _digest(actors: list[list[Layer]]) -> str:
@@ -100,7 +101,8 @@ def maddpg_settings(policy: NetworkPolicy, own: MaddpgSettings) -> dict[str, Any
     changes["warmup_episodes"] = 0
     changes["noise_start"] = max(NOISE_SHARE * own.noise_start, own.noise_end)
     changes["noise_decay_steps"] = max(own.noise_decay_steps, 3 * own.hold_steps)
-    changes["actor_lr"] = max(ACTOR_RATE_SHARE * own.actor_lr, own.actor_lr_end or 0)
+    actor_rate = min(ACTOR_RATE_SHARE * own.actor_lr, HIGHEST_ACTOR_RATE)
+    changes["actor_lr"] = max(actor_rate, own.actor_lr_end or 0)
     changes["critic_lr"] = max(VALUE_RATE_SHARE * own.critic_lr, own.critic_lr_end or 0)
     # A critic that has seen few failures cannot tell an actor how to avoid them.
     changes["ending_share"] = (
