@@ -60,7 +60,7 @@ def test_widths_may_be_typed_in_any_usual_way(tennis, widths):
         ("train --noise pink", "one of ou, gaussian"),
         ("train --envs 33", "at most 32"),
         ("train --seed -1", "seed must be between"),
-        ("train --buffer-size 40", "n_steps x envs"),
+        ("train --buffer-size 60", "n_steps x envs"),
         ("train --buffer-size 1e12", "GB of memory"),
         ("train --critic-hidden 1e6 1e6", "GB of memory"),
         ("train --buffer-size 1e12", "GB of memory"),

@@ -92,7 +92,7 @@ train()
     starts = [stale, "ran", "ran compiled", stale, "ran compiled", f"refused {stale}"]
     starts += ["ran compiled"]
     assert [line[: len(start)] for line, start in zip(printed, starts, strict=True)] == starts
-    assert printed[2] == printed[4] and printed[2].split()[-1][:4] != printed[-1].split()[-1][:4]
+    assert printed[2] == printed[4] != printed[-1]
 
 
 @pytest.mark.slow

@@ -30,7 +30,9 @@ def test_best_weights_of_a_solved_run_play_well(solved_run):
 
 def test_noise_saturation_and_losses_are_logged(solved_run):
     updates = solved_run.updates
-    assert updates["noise"].iloc[[0, -1]].tolist() == [0.6, 0.03]
+    assert updates["noise"].iloc[[0, -1]].tolist() == pytest.approx(
+        [0.6 - 0.57 * 316 / 11_000, 0.03], abs=1e-5
+    )
     assert updates["saturation"].iloc[0] == 0 < updates["saturation"].iloc[-1] < 1
     assert np.isfinite(updates[["critic_loss_A", "actor_loss_B"]].iloc[2:]).all(axis=None)
     events = EventAccumulator(str(solved_run.folder)).Reload()

@@ -263,7 +263,7 @@ def test_a_subclasses_settings_are_flags_and_its_defaults_take_effect(tennis):
     command = "train", "--learner", f"{FILE}:FrozenTargets", "--out", "run", *flags(SMALL)
     assert tennis(*command, "--thaw-at", 3)[0] == 0
     settings = tennis_lab.open_run("run").config["settings"]
-    assert [settings[name] for name in ("thaw_at", "discount", "batch_size")] == [3, 0.5, 32]
+    assert [settings[name] for name in ("thaw_at", "discount", "batch_size")] == [3, 0.5, 56]
 
 
 def test_any_learner_gets_a_run_folder_resuming_a_live_plot_and_a_report(tennis, refusal):

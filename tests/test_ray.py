@@ -121,6 +121,6 @@ def test_nodes_run_an_edited_helper_and_a_learner_that_only_this_machine_has(clu
         "from tennis_agents import MADDPG\nclass Quiet(MADDPG):\n    noise_level = 0.125\n"
     )
     options = ["--learner", "mine:Quiet", "--seeds", 1, "--out", "study", *flags(BRIEF)]
-    checked([*TENNIS, "study", "--ray", cluster[0], *options])
+    checked([*TENNIS, "study", "--ray", cluster[0], "--no-smooth-l1", *options])
     last = tennis_lab.open_run(next(Path("study/runs").iterdir())).updates.iloc[-1]
     assert (last["critic_loss_A"], last["noise"]) == (7, 0.125)

@@ -67,9 +67,10 @@ def test_the_released_sac_and_mappo_still_train():
 @pytest.mark.slow
 def test_the_released_manual_runs():
     released("docs", "README.md")
-    pages = "".join(page.read_text("utf-8") for page in Path().rglob("*.md"))
-    for block in re.findall(r"```python\n(.*?)```", pages, re.DOTALL):
-        exec(block, {})
+    for page in sorted(Path().rglob("*.md")):
+        names = {}
+        for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+            exec(block, names)
     assert Path("runs/small/results.csv").exists()
 
 

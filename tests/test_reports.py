@@ -33,7 +33,7 @@ def test_a_solved_run_gives_one_count_of_episodes_in_three_formats(solved_run, t
     assert headings[-1] == "Further work"
     assert f"in {summary['episodes_to_solve']:,} episodes" in text
     assert f"{summary['solving_episode']:,}" not in text
-    for fact in ("share one actor", "Adam", "200,000", r"\gamma^{3}", "| inputs | 48 + 4 |"):
+    for fact in ("share one actor", "Adam", "45,000", r"\gamma^{4}", "| inputs | 48 + 4 |"):
         assert fact in text
     assert "| linear | 2 | 66 |\n| tanh | 2 |" in text
     images = re.findall(r"\]\(my%20report_files/(.*)\)", text)

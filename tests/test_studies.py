@@ -255,7 +255,7 @@ def test_a_study_shared_as_tables_alone_keeps_its_rows():
 
 
 def test_tensorboard_knows_a_studys_runs_by_their_variants_names():
-    arms = {"wide: 2/3": {}, "wide? 2/3": {"n_steps": 2}, "../up": {"n_steps": 4}}
+    arms = {"wide: 2/3": {}, "wide? 2/3": {"n_steps": 2}, "../up": {"n_steps": 6}}
     study = tennis_lab.study(arms=arms, seeds=[7], max_steps=64, workers=1, scoring_episodes=1)
     homes = {x.parent.relative_to(study.folder).as_posix() for x in Path().rglob("events.*")}
     assert homes == {f"tensorboard/{x}/seed 7" for x in ("wide 2 3 (1)", "wide 2 3 (2)", "up")}

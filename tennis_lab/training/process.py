@@ -33,6 +33,8 @@ def own_garbage() -> Iterator[None]:
     was_frozen = gc.get_freeze_count()
     if not was_frozen:
         gc.freeze()
+        torch.optim.SGD([torch.zeros(1)])  # The first optimiser imports a large library too.
+        gc.freeze()
     try:
         yield
     finally:
