@@ -20,6 +20,7 @@ from tennis_lab.errors import SettingsError
 
 logger = logging.getLogger("tennis_lab")
 ROOT = Path(__file__).parents[1]
+CHECKS: dict[str, Callable[[], None]] = {}  # One for each module with compiled code.
 
 
 @cache  # A file is read as it is imported, and a later edit is not the code that runs.
@@ -79,6 +80,23 @@ def _constants(function: Callable[..., Any]) -> dict[str, str]:
     return found
 
 
+def _check_globals(function: Callable[..., Any], constants: dict[str, str]) -> None:
+    """A patch can also go straight into a module's dict."""
+    for name, _ in constants.items() - _constants(function).items():
+        raise _refusal(function.__module__, name)
+    for name, value in function.__globals__.items():
+        if is_jitted(value) and not value.__module__.startswith(
+            (function.__module__, "tennis_lab.")
+        ):
+            raise _refusal(function.__module__, name)
+
+
+def refuse_patches() -> None:
+    """Also those that came after the code was compiled."""
+    for check in CHECKS.values():
+        check()
+
+
 def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """`njit` with a cache. Numba's own check looks at one file, and not at those that it calls."""
     if function is None:
@@ -89,14 +107,13 @@ def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     sys.modules[function.__module__].__class__ = _Unpatchable
     constants, compile_unchecked = _constants(function), compiled.compile
 
+    check = partial(_check_globals, function, constants)
+    # A run reads a module's source again, into a namespace of its own, to look for patches.
+    if function.__globals__ is vars(sys.modules[function.__module__]):
+        CHECKS[function.__module__] = check
+
     def compile_checked(signature: Any) -> Any:
-        """A patch can also go straight into a module's dict."""
-        for name, _ in constants.items() - _constants(function).items():
-            raise _refusal(function.__module__, name)
-        for name, value in function.__globals__.items():
-            ours = (function.__module__, "tennis_lab.")
-            if is_jitted(value) and not value.__module__.startswith(ours):
-                raise _refusal(function.__module__, name)
+        check()
         return compile_unchecked(signature)
 
     compiled.compile = compile_checked

@@ -9,6 +9,10 @@ from pathlib import Path
 import pytest
 from support import BRIEF, PRELOADED, ROOT, run_python
 
+import tennis_lab
+from tennis_lab.envs.tennis import physics
+from tennis_lab.errors import SettingsError
+
 HELPER = (ROOT / "tennis_agents.py").read_text("utf-8")
 SMALL = BRIEF | {"max_steps": 1000, "scoring_episodes": 10, "progress": False, "smooth_l1": False}
 # It imports the copies in its own folder, and prints what it is asked to, and every warning.
@@ -141,6 +145,13 @@ def test_a_patch_to_compiled_code_is_refused_and_leaves_nothing_in_the_cache(pat
     with pytest.raises(AssertionError, match="cannot be patched"):
         run_python(code, env=environment)
     assert not list(tmp_path.rglob("physics*.nbc"))
+
+
+def test_a_patch_that_comes_after_the_compiling_is_refused_too(monkeypatch):
+    tennis_lab.train(**BRIEF, progress=False)
+    monkeypatch.setitem(vars(physics), "GRAVITY", 3.0)
+    with pytest.raises(SettingsError, match="GRAVITY cannot be patched"):
+        tennis_lab.evaluate("tennis", episodes=1)
 
 
 def functions():

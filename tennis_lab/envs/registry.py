@@ -162,6 +162,9 @@ def make_env(
     drawing = {"render_mode": "rgb_array"} if drawn else {}
     label = env_label(env)
     if ours := own_game(env):
+        from tennis_lab.compiling import refuse_patches
+
+        refuse_patches()
         limit = {} if episode_steps is None else {"episode_steps": episode_steps}
         return ours.make(count, seed, **limit)
     if is_gymnasium_id(env):
