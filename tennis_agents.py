@@ -32,7 +32,7 @@ class Config:
 
     actor_hidden: tuple[int, ...] = setting((64, 64), "Widths of the actor's hidden layers.")
     critic_hidden: tuple[int, ...] = setting((64, 64), "Widths of the critic's hidden layers.")
-    share_weights: bool = setting(False, "One actor and one critic serve all the agents.")
+    share_weights: bool = setting(False, "Teammates share one actor and one critic.")
     centralised_critic: bool = setting(True, "A critic sees every agent, not only its own.")
     twin_critics: bool = setting(False, "Learn two critics and trust the lower one.")
     normalise_observations: bool = setting(True, "Scale inputs by their running statistics.")

@@ -97,6 +97,8 @@ def _add_forward_pass(parser: Parser) -> None:
 def _add_weights(parser: Parser) -> None:
     meaning = "a file, a folder, a shipped name such as tennis; or one for each agent or team"
     parser.add("weights", nargs="+", metavar="WEIGHTS", help=meaning)
+    drawing = "draw a stochastic policy's actions; default: as its run found best"
+    parser.add("--sample", action=argparse.BooleanOptionalAction, help=drawing)
     _add_forward_pass(parser)
     _add_env(parser)
 
@@ -105,8 +107,6 @@ def _add_playing(parser: Parser) -> None:
     _add_weights(parser)
     parser.add("--seed", help="default: 0")
     parser.add("--epsilon", metavar="P", help="the chance of a random discrete action; default: 0")
-    drawing = "draw a stochastic policy's actions; default: as its run found best"
-    parser.add("--sample", action=argparse.BooleanOptionalAction, help=drawing)
 
 
 def _add_many_runs(parser: Parser, arguments: Sequence[str]) -> None:
@@ -163,12 +163,14 @@ def _known_flag(flag: str, parser: Parser) -> str:
 
 
 def _env_with(env: str | None, texts: Sequence[str]) -> Any:
-    from tennis_lab.envs.labels import read_option
-    from tennis_lab.envs.registry import with_options
+    from tennis_lab.envs.labels import join_label, read_option, split_label
 
     if env is None:
         raise SettingsError("--env-arg needs --env.")
-    return with_options(env, {k: read_option(x) for k, x in _pairs(texts, "--env-arg").items()})
+    name, options = split_label(env)
+    return join_label(
+        name, options | {k: read_option(x) for k, x in _pairs(texts, "--env-arg").items()}
+    )
 
 
 def _parse(parser: Parser, arguments: Sequence[str]) -> Options:
@@ -204,7 +206,7 @@ def evaluate(parser: Parser, arguments: Sequence[str]) -> int:
     """Score weights without noise."""
     _add_playing(parser)
     parser.add("--episodes", metavar="N", help="default: 100")
-    parser.add("--episode-steps", metavar="N", help="end episodes here; default: the game's limit")
+    parser.add("--episode-steps", metavar="N", help="end episodes here; default: as in training")
     parser.add("--json", action="store_true", help="print mean, ci95, scores and backend as JSON")
     options = _parse(parser, arguments)
     as_json = options.pop("json", False)

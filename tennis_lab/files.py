@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from tennis_lab.errors import RunFolderError, TennisError
 
 # Raise a number when its layout changes, and teach the reader to migrate the older one.
-FORMAT_VERSIONS = {"weights": 3, "checkpoint": 2, "run": 1, "study": 1}
+FORMAT_VERSIONS = {"weights": 4, "checkpoint": 2, "run": 1, "study": 1}
 LISTED_RUNS = 8
 
 

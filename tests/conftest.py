@@ -10,7 +10,7 @@ from support import ROOT
 import tennis_lab
 from tennis_lab.cli import main
 from tennis_lab.graphs.engine import Engine
-from tennis_lab.training.process import limited_threads
+from tennis_lab.process import limited_threads
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

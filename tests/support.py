@@ -12,10 +12,12 @@ import numpy as np
 from tennis_agents import Transition
 from tennis_lab.learners.dqn import DQN
 from tennis_lab.learners.dqn_learner import q_layers_of
+from tennis_lab.learners.maddpg import learner
 from tennis_lab.learners.maddpg.ensemble import Ensemble
 from tennis_lab.learners.maddpg.extended import make_agents
-from tennis_lab.learners.maddpg.learner import actors_of
+from tennis_lab.policies.player import Player
 from tennis_lab.policies.policy import NetworkPolicy
+from tennis_lab.policies.preprocessing import Preprocessing
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", "data/README.md", *sorted(f"docs/{x.name}" for x in ROOT.glob("docs/*.md"))]
@@ -94,12 +96,8 @@ def extended(observation_sizes, action_sizes, config, seed=0, roster=None, parts
 def policy_of(agents):
     """What a run would save of a learner that a test has built by hand."""
     if isinstance(agents, DQN):
-        return NetworkPolicy([q_layers_of(agents)], discrete=True)
-    if not isinstance(agents, Ensemble):
-        return NetworkPolicy(actors_of(agents))
-    first, *others = map(actors_of, agents.members)
-    further = [list(each) for each in zip(*others, strict=True)]
-    return NetworkPolicy(first, ensemble_actors=further, sides=agents.sides.tolist())
+        return NetworkPolicy([Player([q_layers_of(agents)], "values")])
+    return learner.policy_of(getattr(agents, "members", [agents]), Preprocessing())
 
 
 def connections_of(process):

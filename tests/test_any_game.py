@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from mpe2 import simple_adversary_v3
@@ -16,7 +15,6 @@ from support import BRIEF, flags
 
 import tennis_lab
 from tennis_lab.envs.labels import join_label, split_label
-from tennis_lab.evaluation.rivalry import returns_are_opposed
 
 DECEPTION = "mpe2.simple_adversary_v3"
 OWN_GAME = """
@@ -79,14 +77,6 @@ def test_a_users_own_rivals_are_noticed_and_keep_their_latest_weights(tennis, re
     assert json.loads(tennis("evaluate", "run", *game, "--json")[1])["mean"] == 1.5
     assert "Give that as env" in refusal("evaluate", "run")
     assert "cannot be drawn" in refusal("watch", "run", *game, "--out", "play.gif")
-
-
-def test_rivalry_is_told_from_changes_in_returns():
-    luck, other = np.random.default_rng(0).standard_normal((2, 500))
-    trend = np.linspace(0, 50, 500)
-    for second, opposed in ((-luck, True), (luck, False), (other, False), (-trend, False)):
-        episodes = pd.DataFrame({"score_a": trend + luck, "score_b": trend + second})
-        assert returns_are_opposed(episodes) == opposed
 
 
 def test_the_teams_of_two_runs_are_pitted_against_each_other(rivals, tennis):

@@ -24,7 +24,7 @@ from tennis_lab.errors import SettingsError
 from tennis_lab.graphs import engine as engines
 from tennis_lab.graphs.engine import Engine, replayed
 from tennis_lab.learners.parts import Parts
-from tennis_lab.training.process import seeded
+from tennis_lab.process import seeded
 
 CONFIG = Config((8,), (8,), batch_size=8, warmup_steps=0, updates_per_step=1 / 8)
 FACTOR = 1.0

@@ -121,7 +121,9 @@ def test_the_engines_agree_and_the_policy_is_the_network(name):
         assert_allclose(actual, expected, rtol=1e-3, atol=5e-5)
     assert plain.updates == compiled.updates == 11
     seen = np.random.default_rng(0).standard_normal((20, 1, 5), np.float32)
-    assert_allclose(policy_of(compiled).action(0, seen[:, 0]), plain.action_values(seen), atol=1e-4)
+    assert_allclose(
+        policy_of(compiled).actors[0].of(seen[:, 0]), plain.action_values(seen), atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("name", list(SWITCHES)[1:])

@@ -31,7 +31,7 @@ def test_onnx_plays_a_game_as_the_policy_does(env, settings):
         found, *memory = session.run(None, given | {"observations": observations[:, -1]})
         given |= dict(zip(["memory"], memory, strict=False))
         actions = policy(observations)
-        if policy.discrete:
+        if policy.players[0].chooses:
             assert found.argmax() == actions.argmax()
         else:
             assert found == pytest.approx(actions[:, -1], abs=1e-4)
@@ -43,7 +43,7 @@ def test_exported_critics_give_the_learners_values_from_raw_inputs(tennis, late_
     run = tennis_lab.train(recipe="maddpg", late_actions=late_actions, **BRIEF)
     assert tennis("export", run.folder, "--critics", "--out", "out")[0] == 0
     game = tennis_lab.make_env("tennis", 4)
-    learner = make_learner(plan_to_resume(None, None, None, run, {})[1], game.spec, 0)
+    learner = make_learner(plan_to_resume(None, None, None, run, {})[0], game.spec, 0)
     learner.load_state_dict(read_tensors(run.folder / "checkpoint.pt")["loop"]["learner"])
     observations, actions = game.reset(), np.random.default_rng(0).random((4, 2, 2), np.float32)
 

@@ -12,8 +12,8 @@ from pettingzoo import ParallelEnv
 from support import BRIEF
 
 import tennis_lab
-from tennis_lab.envs.spaces import Translator
 from tennis_lab.envs.tennis import Tennis
+from tennis_lab.envs.translator import Translator
 from tennis_lab.errors import EndlessEpisodeError, GameError, SettingsError
 from tennis_lab.files import write_json
 
@@ -127,7 +127,7 @@ def test_the_largest_number_as_a_bound_is_no_bound(bound):
     ],
 )
 def test_whole_number_actions_are_rounded(space, expected):
-    action = Translator("a", space, space, "a").native(np.float32([-1, -0.1, 0.9, 1]), None)
+    (action,) = Translator("a", space, space, "a").natives(np.float32([[-1, -0.1, 0.9, 1]]), None)
     assert action.tolist() == expected and space.contains(action)
 
 

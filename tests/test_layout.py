@@ -5,7 +5,7 @@ import ast
 import pytest
 from support import ROOT
 
-BASE = {"errors", "files", "values", "compiling", "provenance"}
+BASE = {"errors", "files", "values", "compiling", "provenance", "process"}
 ENVS = BASE | {"envs", "display"}
 POLICIES = ENVS | {"policies", "tennis_agents"}
 LEARNERS = POLICIES | {"learners", "graphs"}

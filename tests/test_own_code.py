@@ -21,7 +21,7 @@ import tennis_lab
 from tennis_agents import MADDPG
 from tennis_lab.errors import RunFolderError, SettingsError, WeightsError
 from tennis_lab.learners import dqn, q_networks
-from tennis_lab.policies.layers import through
+from tennis_lab.policies.layers import Network
 from tennis_lab.policies.tracing import traced
 from tennis_lab.recipes.catalogue import RECIPES
 from tennis_lab.studies.results import run_folder
@@ -150,7 +150,7 @@ def test_dqn_runs_a_patch_a_subclass_and_a_changed_network(monkeypatch):
     monkeypatch.setattr(q_networks.QNetwork, "forward", lambda self, x: forward(self, x.sin()))
     run = train("CartPole-v1", "rainbow", listeners=[kept := Keep()])
     assert run.summary["engine"] == "compiled"
-    values = tennis_lab.load(run.folder / "latest.pt").action(0, SEEN[:, 0, :4])
+    values = tennis_lab.load(run.folder / "latest.pt").actors[0].of(SEEN[:, 0, :4])
     assert values == approx(kept.learner.agents.action_values(SEEN[:, :1, :4]), abs=1e-3)
 
 
@@ -165,7 +165,7 @@ def test_a_chain_of_known_layers_is_copied_as_it_plays(between):
     layers = traced(network, 24)
     assert network.training
     expected = network.eval()(torch.tensor(SEEN[:, 0])).detach().numpy()
-    assert through(layers, SEEN[:, 0]) == approx(expected, abs=1e-5)
+    assert Network(layers).of(SEEN[:, 0]) == approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from PIL import Image
 import tennis_lab
 from tennis_lab.envs.particles import Particles
 from tennis_lab.envs.particles.scenarios import SCENARIOS
-from tennis_lab.envs.registry import env_label, make_env
+from tennis_lab.envs.registry import make_env, source_of
 from tennis_lab.errors import SettingsError
 
 each_game = pytest.mark.parametrize("name", SCENARIOS)
@@ -124,7 +124,9 @@ def test_a_game_goes_on_exactly_from_its_state(name):
 def test_options_are_part_of_a_games_name():
     soft = "particles.simple_tag(continuous_actions=True)"
     assert make_env(soft).spec.name == soft and not make_env(soft).spec.discrete
-    assert env_label("Particles.simple_tag(continuous_actions=false)") == "particles.simple_tag"
+    assert (
+        source_of("Particles.simple_tag(continuous_actions=false)").label == "particles.simple_tag"
+    )
     for name, cause in {
         "particles.simple_tag(N=4)": "has no option N. It takes: continuous_actions",
         "particles.simple_tag(continuous_actions='no')": "must be True or False",

@@ -12,8 +12,8 @@ from pytest import approx
 
 import tennis_lab
 from tennis_lab.display.arms import GOAL_REACHED
+from tennis_lab.envs.game import game_of
 from tennis_lab.envs.reacher import Reacher
-from tennis_lab.envs.registry import default_recipe
 from tennis_lab.envs.unity.names import arms_named_by
 from unityagents import UnityEnvironment, UnityEnvironmentException
 
@@ -129,7 +129,7 @@ def test_a_build_for_another_system_plays_on_the_simulator(capsys):
 
 def test_a_real_build_is_known_as_reacher(make_build):
     build = make_build(folder="Reacher_Linux", game="Reacher")
-    assert default_recipe(build) == "reacher"
+    assert game_of(build).spec.default_recipe == "reacher"
     result = tennis_lab.evaluate("reacher", env=build, episodes=1, episode_steps=50)
     assert (result.env, result.backend) == ("reacher", "unity") and result.mean > 1
 

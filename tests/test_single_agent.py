@@ -176,9 +176,9 @@ def test_a_q_network_is_exported_and_preprocessing_fits_no_state_dict(refusal):
     seen, run = np.float32([[0.1, -1, 0.05, 2]]), brief("CartPole-v1", "rainbow")
     (model,) = tennis_lab.export(run, out="onnx", format="onnx")
     values = onnxruntime.InferenceSession(model).run(None, {"observations": seen})[0]
-    assert_allclose(values, run.policy.action(0, seen), rtol=1e-4)
+    assert_allclose(values, run.policy.actors[0].of(seen), rtol=1e-4)
     run = brief("CartPole-v1", "dqn", dueling=True)
     (file,) = tennis_lab.export(run, out="course", format="state-dict")
     again = tennis_lab.load(file, env="CartPole-v1")
-    assert_allclose(again.action(0, seen), run.policy.action(0, seen), rtol=1e-5)
+    assert_allclose(again.actors[0].of(seen), run.policy.actors[0].of(seen), rtol=1e-5)
     assert "frames" in refusal("export", "banana", "--out", "banana", "--format", "state-dict")

@@ -12,7 +12,6 @@ from support import ROOT
 import tennis_lab
 from tennis_agents import MADDPG, Config
 from tennis_lab.learners.migrations import upgraded
-from tennis_lab.policies.layers import through
 
 VERSION_1 = Path(__file__).with_name("stored") / "version-1"
 VERSION_2 = VERSION_1.with_name("version-2")
@@ -73,8 +72,9 @@ def test_each_kind_of_run_resumes_with_the_policy_that_it_had(name):
     same = resumed(120)[1]
     for agent in range(len(same.actors)):
         inputs = np.tile(observations[:, agent], 2)
-        chains = [[x for x in each.actor(agent) if x.kind != "one_hot"] for each in (same, stored)]
-        assert through(chains[0], inputs) == pytest.approx(through(chains[1], inputs), abs=1e-5)
+        assert same.actors[agent].of(inputs) == pytest.approx(
+            stored.actors[agent].of(inputs), abs=1e-5
+        )
     after = resumed(240)[0]
     assert after.summary["updates"] > before.summary["updates"]
     assert after.episodes[: len(before.episodes)].equals(before.episodes)

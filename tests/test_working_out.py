@@ -18,9 +18,9 @@ OBSERVATIONS = 3 * np.random.default_rng(0).standard_normal((20, 2, 24), np.floa
 
 def shipped_layers():
     layers = {}
-    for number, stored in enumerate(tennis_lab.load("tennis").actor(0)[::2], 1):
+    for number, stored in enumerate(list(tennis_lab.load("tennis").actors[0])[::2], 1):
         layer = layers[f"fc{number}"] = nn.Linear(*reversed(stored.shape))
-        layer.load_state_dict({x: torch.tensor(getattr(stored, x)) for x in ("weight", "bias")})
+        layer.load_state_dict(stored.state_dict())
     return layers
 
 
@@ -74,7 +74,7 @@ def test_an_actor_with_one_action_is_no_critic():
 def test_the_sizes_tell_the_game_and_a_slope_can_be_stated(game, sizes):
     path = save("a.pth", fc1=nn.Linear(sizes[0], 8), fc2=nn.Linear(8, sizes[1]))
     policy = tennis_lab.load(path, layers="fc1,leaky_relu:0.2,fc2")
-    assert policy.actor(0)[1].slope == 0.2
+    assert policy.actors[0][1].slope == 0.2
     assert tennis_lab.evaluate(policy, episodes=1, episode_steps=5).env == game
     with pytest.raises(WeightsError, match="slope"):
         tennis_lab.load(path, layers="fc1,leaky_relu:steep,fc2")

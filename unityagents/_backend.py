@@ -7,7 +7,13 @@ from collections.abc import Callable
 from tennis_lab.envs.registry import GAMES
 from tennis_lab.envs.unity.builds import PathLike, build_exists, other_system
 from tennis_lab.envs.unity.exchange import Player
-from tennis_lab.envs.unity.names import arms_named_by, game_named_by, unsupported_game
+from tennis_lab.envs.unity.names import (
+    arms_named_by,
+    game_named_by,
+    refuse_two_games,
+    unsupported_game,
+)
+from tennis_lab.errors import SettingsError
 from unityagents.exception import UnityEnvironmentException
 
 BACKEND_VARIABLE = "UNITYAGENTS_BACKEND"
@@ -49,6 +55,10 @@ def simulator_for(
         if not (game and (system := other_system(file_name))):
             return None
         reason = f"the build at {file_name} is for {system}"
+    try:
+        refuse_two_games(file_name)
+    except SettingsError as error:
+        raise UnityEnvironmentException(str(error)) from None
     if game is None:
         named = unsupported_game(file_name)
         lack = (

@@ -27,7 +27,7 @@ from tennis_agents import Config
 from tennis_lab.envs.tennis import Tennis
 from tennis_lab.graphs.engine import Engine
 from tennis_lab.learners.maddpg.extended import make_agents
-from tennis_lab.training.process import limited_threads
+from tennis_lab.process import limited_threads
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]

@@ -42,9 +42,10 @@ def numbers(value: Any, size: int, agent: str, what: str) -> Floats:
     return array
 
 
-def check_finite(spec: EnvSpec, values: Floats, what: str, steps: NDArray[np.int64]) -> None:
+def check_finite(spec: EnvSpec, values: Floats, what: str, steps: Any) -> None:
     """`values` start (environment, agent), and `steps` says how far each episode has come."""
-    if not np.abs(values).max() < LARGEST:
+    # The sum of squares is the quicker test, and nearly always settles it.
+    if not (np.vdot(values, values) < LARGEST**2 or np.abs(values).max() < LARGEST):
         env, agent, *feature = place = np.argwhere(~(np.abs(values) < LARGEST))[0]
         value = values[tuple(place)]
         found = "NaN" if np.isnan(value) else f"{value:g}, which is too large to learn from"
@@ -53,11 +54,16 @@ def check_finite(spec: EnvSpec, values: Floats, what: str, steps: NDArray[np.int
         raise blamed(cause, spec.name, int(steps[env]))
 
 
-def check_step(spec: EnvSpec, step: Step, steps: NDArray[np.int64]) -> None:
+def check_step(spec: EnvSpec, step: Step, steps: Any) -> None:
+    """`steps` says how far each episode had come, with this step."""
     check_finite(spec, step.last_observations, "observation", steps)
     check_finite(spec, step.rewards, "reward", steps)
-    if step.ended.any():
-        check_finite(spec, step.observations, "observation", steps * ~step.ended)
+
+
+def two_things(first: Any) -> tuple[Any, Any]:
+    if not isinstance(first, tuple | list) or len(first) != 2 or np.isscalar(first[1]):
+        raise GameError(f"{OLDER_INTERFACE['to unpack (expected 2']}.")
+    return first[0], first[1]
 
 
 class CheckedBatch(BatchedEnv):
@@ -88,6 +94,7 @@ class CheckedBatch(BatchedEnv):
         self._check_shape(step.observations)
         check_step(self.spec, step, self.lengths)
         self.lengths[step.ended] = 0
+        check_finite(self.spec, step.observations, "observation", self.lengths)
         return step
 
     def keep_states(self) -> None:

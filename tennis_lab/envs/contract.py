@@ -6,13 +6,14 @@ Arrays are laid out (environment, agent, feature), float32, padded with zeros to
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tennis_lab.envs.labels import agents_named
+from tennis_lab.envs.labels import groups_named
 from tennis_lab.errors import SettingsError
 
 Floats = NDArray[np.float32]
@@ -33,7 +34,7 @@ class AgentSpec:
     action_parts: tuple[int, ...] = ()
     # The observation then ends in `action_size` more numbers, which are 1 for each legal choice.
     masked: bool = False
-    # An outside game's own observation and action spaces, as `spaces.described` gives them.
+    # An outside game's own observation and action spaces, as its `Translator` describes them.
     spaces: Any = field(default=None, compare=False)
 
     @property
@@ -89,15 +90,21 @@ class EnvSpec:
     solved_at: float | None = None
     default_recipe: str = "maddpg"
     observation_names: tuple[str, ...] = ()
-    # Where discounted returns lie. This much suits rewards of up to 1 and a discount of 0.99.
+    # Where discounted returns are first taken to lie. This suits rewards of up to 1.
     value_range: tuple[float, float] = (-100.0, 100.0)
     mirror: Mirror | None = None
     # The best of several noisy evaluations flatters itself, so the search for good weights aims
     # past `solved_at`, by this share of it.
     margin: float = 0.05
-    competitive: bool | None = None  # None leaves it to be told from the rewards.
     teams: str | None = None  # As the setting of that name is written.
+    competitive: bool | None = None  # Without `teams`: whether each stands alone, or all together.
     state_size: int = 0  # Of the global state, where the game has one.
+    time_limit: int | None = None  # In steps, where the game states one.
+    wrappers: tuple[str, ...] = ()  # Their names, from the outside in.
+
+    @property
+    def names(self) -> list[str]:
+        return [agent.name for agent in self.agents]
 
     @property
     def discrete(self) -> bool:
@@ -111,12 +118,33 @@ class EnvSpec:
     def action_sizes(self) -> list[int]:
         return [agent.action_size for agent in self.agents]
 
+    @property
+    def declares_teams(self) -> bool:
+        return bool(self.teams) or self.competitive is not None or len(self.agents) == 1
+
+    @property
+    def has_rivals(self) -> bool:
+        return self.declares_teams and len(self.team_members()) > 1
+
+    def named_teams(self) -> dict[str, list[int]]:
+        """Each team's agents by number. An agent that is not known to have a team stands alone."""
+        teams = groups_named(self.teams or "*" * (self.competitive is False), self.names, "teams")
+        placed = {agent for team in teams.values() for agent in team}
+        return teams | {name: [i] for i, name in enumerate(self.names) if i not in placed}
+
     def team_members(self) -> list[list[int]]:
-        """Agents by number. If no teams are named, rivals stand alone and others together."""
-        names = [agent.name for agent in self.agents]
-        patterns = (self.teams or ("" if self.competitive else "*")).split(";")
-        teams = [team for each in patterns if (team := agents_named(each, names, "teams"))]
-        return teams + [[i] for i in range(len(names)) if not any(i in team for team in teams)]
+        return list(self.named_teams().values())
+
+    def sides(self) -> list[int]:
+        """For each agent, the number of its team, counted from the first agent's."""
+        teams = sorted(self.team_members())
+        return [next(n for n, x in enumerate(teams) if i in x) for i in range(len(self.agents))]
+
+    def cut_at(self, steps: int | None) -> Self:
+        """Under another time limit it is another game, which the solving score was not set for."""
+        if steps is None or steps == self.time_limit:
+            return self
+        return replace(self, time_limit=steps, solved_at=None)
 
     def score(self, returns: NDArray[np.float64]) -> float:
         """An episode's score, from each agent's summed rewards."""
@@ -135,6 +163,11 @@ class Step(NamedTuple):
     last_observations: Floats  # What the actions led to, before any reset.
     ended: Flags  # (environment,): every agent has finished.
     figures: dict[str, NDArray[Any]] | None = None  # Each (environment,). Read where `ended`.
+    raw_rewards: Floats | None = None  # The game's own, where a wrapper has normalised `rewards`.
+
+    @property
+    def scored_rewards(self) -> Floats:
+        return self.rewards if self.raw_rewards is None else self.raw_rewards
 
     def figures_of(self, env: int) -> dict[str, float]:
         return {name: round(float(each[env]), 6) for name, each in (self.figures or {}).items()}
@@ -149,7 +182,6 @@ class BatchedEnv(ABC):
     spec: EnvSpec
     count: int
     frames_a_second: float = 10
-    longest_episode: int | None = None  # In steps, where the game states a limit.
 
     @abstractmethod
     def reset(self) -> Floats:
@@ -182,11 +214,14 @@ class BatchedEnv(ABC):
     def close(self) -> None:  # noqa: B027 (most games hold nothing to release)
         """Release whatever the game holds."""
 
+    @cached_property
+    def _action_shape(self) -> tuple[int, int, int]:
+        return self.count, len(self.spec.agents), max(self.spec.action_sizes)
+
     def checked_actions(self, actions: ArrayLike) -> Floats:
         """Actions as a float32 array, refused if their shape is wrong or one is NaN."""
         array = np.ascontiguousarray(actions, dtype=np.float32)
-        expected = (self.count, len(self.spec.agents), max(self.spec.action_sizes))
-        if array.shape != expected:
+        if array.shape != (expected := self._action_shape):
             raise ValueError(
                 f"Actions must have shape {expected} (environment, agent, action), "
                 f"not {array.shape}."
@@ -202,7 +237,7 @@ class BatchedEnv(ABC):
         self.close()
 
 
-class Game(NamedTuple):
+class Simulator(NamedTuple):
     """The record that registers one of our simulators.
 
     What is slow to import is named as "module:function", and imported when it is needed.
@@ -216,7 +251,7 @@ class Game(NamedTuple):
     player: Any = None  # The class that stands in for its Unity build.
     parallel_env: str | None = None  # Where it has a class of its own for that.
     gymnasium_id: str | None = None
-    with_options: Callable[..., "Game"] | None = None  # Where its name may carry options.
+    with_options: Callable[..., "Simulator"] | None = None  # Where its name may carry options.
 
     def draw(self, game: BatchedEnv, observations: Floats) -> NDArray[np.uint8]:
         return np.asarray(pkgutil.resolve_name(self.frame)(game, observations).convert("RGB"))

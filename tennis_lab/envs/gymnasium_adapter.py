@@ -1,17 +1,20 @@
 """Copies of a Gymnasium environment, behind the batched contract."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Tuple
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from tennis_lab.envs.checks import blamed, numbers
+from tennis_lab.envs import grid_games, wrappers
+from tennis_lab.envs.checks import blamed, numbers, two_things
 from tennis_lab.envs.contract import EnvSpec, Floats, Step
 from tennis_lab.envs.copies import Copies
-from tennis_lab.envs.spaces import MASK, Translator, own_frame
+from tennis_lab.envs.spaces import own_frame
+from tennis_lab.envs.translator import BY_METHOD, MASK, Translator, mask_in
 from tennis_lab.errors import GameError, SettingsError, TennisError, install_advice
 
 # The games that have a tuned recipe, and the range that their discounted returns lie in.
@@ -22,10 +25,10 @@ TUNED: dict[str, dict[str, Any]] = {
 }
 
 
-def make_gymnasium(name: str, episode_steps: int | None, **options: Any) -> gymnasium.Env:
+def make_gymnasium(name: str, /, **options: Any) -> gymnasium.Env:
     try:
-        options = {"disable_env_checker": True} | options  # Ours names the step and the feature.
-        return gymnasium.make(name, max_episode_steps=episode_steps, **options)
+        # Our own checks name the step and the feature.
+        return gymnasium.make(name, **{"disable_env_checker": True} | options)
     except gymnasium.error.DependencyNotInstalled as error:
         box2d = f"It needs Box2D, which Python 3.14 and Linux on ARM lack. {install_advice('envs')}"
         advice = box2d if "box2d" in str(error).lower() else error
@@ -34,98 +37,137 @@ def make_gymnasium(name: str, episode_steps: int | None, **options: Any) -> gymn
         raise SettingsError(f"{name} cannot be made: {' '.join(str(error).split())}") from error
 
 
-def _checked(first: Any) -> tuple[Any, Any]:
-    if not isinstance(first, tuple | list) or len(first) != 2 or np.isscalar(first[1]):
-        raise GameError("reset must return two things, the observation and an info dict.")
-    return first[0], first[1]
-
-
-def _agents_in(env: gymnasium.Env) -> list[tuple[Any, Any]] | None:
-    """Each agent's two spaces, where Tuples have one entry an agent, as in lbforaging."""
+def _has_several_agents(env: Any) -> bool:
+    """Tuples have an entry for each agent if the game counts its agents, or pays each of them."""
     observations, actions = env.observation_space, env.action_space
-    if (
-        isinstance(observations, Tuple)
-        and isinstance(actions, Tuple)
-        and len(observations) == len(actions)
-    ):
-        return list(zip(observations, actions, strict=True))
-    return None
+    if not isinstance(observations, Tuple) or not isinstance(actions, Tuple):
+        return False
+    if len(observations) != len(actions) or hasattr(env.unwrapped, "n_agents"):
+        return len(observations) == len(actions) == getattr(env.unwrapped, "n_agents", 0)
+    masks = mask_in(two_things(env.reset(seed=0))[1])
+    if masks is not None and len(masks) == len(actions):  # Gymnasium takes them in one form only.
+        masks = tuple(np.array(each, np.int8) for each in masks)
+    actions.seed(0)
+    return np.ndim(env.step(actions.sample(masks if type(masks) is tuple else None))[1]) > 0
+
+
+def _mask_method(env: gymnasium.Env) -> Any:
+    with suppress(AttributeError):
+        return method if callable(method := env.get_wrapper_attr("action_masks")) else None
+
+
+def _flags(value: Any) -> Any:
+    if isinstance(value, Mapping) and "__all__" not in value:
+        raise GameError("terminated and truncated must be flags, or dicts with the key '__all__'.")
+    return np.asarray(value["__all__"] if isinstance(value, Mapping) else value, bool)
 
 
 class GymnasiumBatch(Copies):
-    """The game is solved at its registered `reward_threshold`. A team's score is its total."""
+    """With several agents, the score is the total of their returns."""
 
-    def __init__(self, copies: Sequence[gymnasium.Env], seed: int, name: str | None = None) -> None:
-        first = copies[0]
-        name = name or (first.spec.id if first.spec else type(first.unwrapped).__name__)
-        several = _agents_in(first)
-        self.in_tuples = several is not None
-        spaces = several or [(first.observation_space, first.action_space)]
-        names = [f"agent_{number}" for number in range(len(spaces))] if several else ["agent"]
-
-        def translators(infos: Sequence[Any]) -> list[Translator]:
-            rows = zip(names, spaces, infos, strict=True)
-            return [Translator(agent, *own, name, info) for agent, own, info in rows]
-
-        self.agents = translators([None] * len(names))
-        if any(agent.choices for agent in self.agents):  # Only a reset shows whether it has masks.
-            try:
-                self.agents = translators(self._infos(_checked(first.reset(seed=0))[1]))
-            except Exception as error:
-                raise blamed(error, name, 0) from error.__cause__
-        usual: dict[str, Any] = {
-            "default_recipe": "lunarlander" if self.agents[0].choices else "td3"
-        }
-        if several:
-            usual = {
-                "scoring": "sum",
-                "default_recipe": "mappo" if all(x.choices for x in self.agents) else "multi-agent",
-            }
-        elif len(self.agents[0].choices) > 1:
-            usual["default_recipe"] = "mappo"
-        usual |= TUNED.get(name.rpartition(":")[2], {})
-        self.frames_a_second = first.metadata.get("render_fps", self.frames_a_second)
-        threshold = first.spec.reward_threshold if first.spec else None
-        self.longest_episode = first.spec.max_episode_steps if first.spec else None
+    def __init__(self, copies: Sequence[Any], seed: int, label: str | None = None) -> None:
+        first, self.is_grid = copies[0], bool(grid_games.library_of(copies[0].unwrapped))
+        name = label or getattr(first.unwrapped.spec, "id", type(first.unwrapped).__name__)
+        limit = min((x._max_episode_steps for x in wrappers.time_limits(first)), default=None)
+        solved_at = wrappers.solving_score(first, limit, by_hand=label is None)
+        if self.is_grid:
+            own_limits = [grid_games.take_time_limit(each.unwrapped) for each in copies]
+            limit = limit or own_limits[0]
+        self.mask_methods = list(map(_mask_method, copies))
+        try:
+            self.in_tuples = _has_several_agents(first)
+            self.agents = self._translators(first, name)
+        except SettingsError:
+            raise
+        except Exception as error:
+            raise blamed(error, name, 0) from error.__cause__
+        choices = [len(agent.choices) for agent in self.agents]
+        recipe = ("td3", "lunarlander", "mappo")[min(choices[0], 2)]
+        usual: dict[str, Any] = {"default_recipe": recipe, "wrappers": wrappers.names_of(first)}
+        if self.in_tuples:
+            usual |= {"default_recipe": "mappo" if all(choices) else "multi-agent"}
+            usual |= {"scoring": "sum", "teams": "*" if self.is_grid else None}
+        usual |= TUNED.get(name.partition("(")[0].rpartition(":")[2], {})
         agents = tuple(agent.spec for agent in self.agents)
-        super().__init__(
-            EnvSpec(name, "gymnasium", agents, solved_at=threshold, **usual), copies, seed
-        )
+        spec = EnvSpec(name, "gymnasium", agents, solved_at=solved_at, time_limit=limit, **usual)
+        super().__init__(spec, copies, seed)
+        self.frames_a_second = first.metadata.get("render_fps", self.frames_a_second)
+        self.taps = [tap for each in copies if (tap := wrappers.tapped(each))]
+        if self.is_grid and limit:
+            self.cut_at(limit)
 
-    def _infos(self, info: Any) -> list[Any]:
-        """A game of several agents gives one mask for each."""
+    def _translators(self, env: Any, name: str) -> list[Translator]:
+        def made(masked: Any) -> list[Translator]:
+            own = env.observation_space, env.action_space
+            if not self.in_tuples:
+                return [Translator("agent", *own, name, masked)]
+            pairs = enumerate(zip(*own, strict=True))
+            return [Translator(f"agent_{number}", *pair, name, masked) for number, pair in pairs]
+
+        if not any(agent.choices for agent in made(False)):
+            self.mask_methods = [None] * len(self.mask_methods)
+            return made(False)
+        info = two_things(env.reset(seed=0))[1]  # Only a reset shows whether it has masks.
+        return made(mask_in(info) is not None or (BY_METHOD if self.mask_methods[0] else False))
+
+    def cut_at(self, steps: int) -> None:
+        for wrapper in (x for each in self.copies for x in wrappers.time_limits(each)):
+            wrapper._max_episode_steps = max(wrapper._max_episode_steps, steps)
+        super().cut_at(steps)
+
+    def _write(self, index: int, observation: Any, info: Any, rows: Floats, goes_on: bool) -> None:
+        mask = info.get(MASK) if type(info) is dict else mask_in(info)
+        if mask is None and goes_on and self.mask_methods[index]:
+            mask = self.mask_methods[index]()
         if not self.in_tuples:
-            return [info]
-        masks = info.get(MASK) if isinstance(info, Mapping) else None
-        return [None] * len(self.agents) if masks is None else [{MASK: mask} for mask in masks]
-
-    def _write(self, observation: Any, info: Any, rows: Floats, acts_next: bool) -> None:
-        each = observation if self.in_tuples else [observation]
-        if len(each) != len(rows):
-            raise GameError(f"there are {len(each)} observations for {len(rows)} agents.")
-        for agent, own, own_info, row in zip(
-            self.agents, each, self._infos(info), rows, strict=True
-        ):
-            agent.write(own, own_info, row, acts_next)
+            return self.agents[0].write(observation, mask, rows[0], goes_on)
+        if len(observation) != len(rows):
+            raise GameError(f"there are {len(observation)} observations for {len(rows)} agents.")
+        for number, agent in enumerate(self.agents):
+            own_mask = None if mask is None else mask[number]
+            agent.write(observation[number], own_mask, rows[number], goes_on)
 
     def reset_copy(self, index: int, seed: int | None, observations: Floats) -> None:
-        self._write(*_checked(self.copies[index].reset(seed=seed)), observations, True)
+        self._write(index, *two_things(self.copies[index].reset(seed=seed)), observations, True)
 
-    def step_copy(self, index: int, actions: Floats, step: Step) -> None:
-        native = tuple(map(Translator.native, self.agents, actions, self.current[index]))
-        observation, reward, terminated, truncated, info = self.copies[index].step(
-            native if self.in_tuples else native[0]
-        )
-        # One reward for several agents is the team's, so each gets its share of the score.
-        count = 1 if np.isscalar(reward) else len(native)
-        step.rewards[index] = numbers(reward, count, "the agent", "reward") * (count / len(native))
-        # An agent that has finished before the others still has its place in the tuples.
-        terminated, truncated = (
-            x if isinstance(x, bool) else bool(np.all(x)) for x in (terminated, truncated)
-        )
-        step.terminated[index], step.truncated[index] = terminated, truncated
-        step.alive[index], step.ended[index] = True, terminated or truncated
-        self._write(observation, info, step.last_observations[index], not (terminated or truncated))
+    def translated(self, actions: Floats) -> Iterable[Any]:
+        if not self.in_tuples:
+            return self.agents[0].natives(actions[:, 0], self.current[:, 0])
+        each = (x.natives(actions[:, i], self.current[:, i]) for i, x in enumerate(self.agents))
+        return zip(*each, strict=True)
+
+    def _shared_out(self, reward: Any) -> Any:
+        """One reward for several agents is the team's, so each gets its share of the score."""
+        agents = len(self.agents)
+        if isinstance(reward, float | int):
+            return reward / agents
+        count = agents if np.ndim(reward) else 1
+        rewards = numbers(reward, count, "the agent", "reward")
+        return rewards if count == agents else rewards.repeat(agents) / agents
+
+    def step_copy(self, index: int, actions: Any, step: Step) -> bool:
+        observation, reward, terminated, truncated, info = self.copies[index].step(actions)
+        step.rewards[index] = self._shared_out(reward)
+        ended = False
+        if terminated is not False or truncated is not False:
+            # An agent that has finished before the others still has its place in the tuples.
+            terminated, truncated = _flags(terminated), _flags(truncated)
+            if ended := bool((terminated | truncated).all()):
+                step.terminated[index], step.truncated[index] = terminated, truncated
+        self._write(index, observation, info, step.last_observations[index], not ended)
+        return ended
+
+    def step(self, actions: ArrayLike) -> Step:
+        for tap in self.taps:
+            tap.total = np.zeros(())
+        step = Copies.step(self, actions)
+        if not self.taps:
+            return step
+        raw = np.array([self._shared_out(tap.total) for tap in self.taps], np.float32)
+        return step._replace(raw_rewards=raw.reshape(step.rewards.shape))
 
     def frame(self) -> NDArray[np.uint8]:
-        return own_frame(self.copies[0], self.spec.name)
+        first = self.copies[0]
+        return (
+            grid_games.frame(first.unwrapped) if self.is_grid else own_frame(first, self.spec.name)
+        )

@@ -50,3 +50,13 @@ def agents_named(text: str, names: Sequence[str], where: str) -> list[int]:
             )
         found |= own
     return sorted(found)
+
+
+def groups_named(text: str | None, names: Sequence[str], where: str) -> dict[str, list[int]]:
+    """Groups are parted by semicolons. Each is given under the words that name it."""
+    parts = filter(None, (part.strip(" ,") for part in (text or "").split(";")))
+    groups = [(part, agents_named(part, names, where)) for part in parts]
+    named = [agent for _, group in groups for agent in group]
+    if twice := [agent for agent in named if named.count(agent) > 1]:
+        raise SettingsError(f"{where} puts {names[twice[0]]} in two groups.")
+    return dict(groups)

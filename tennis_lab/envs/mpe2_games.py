@@ -36,8 +36,8 @@ def _predator_prey(last: Floats, returns: Floats) -> dict[str, Any]:
     return {"touches": returns[:, 0] / TOUCH_REWARD}
 
 
-_TOGETHER = {"competitive": False, "teams": "*"}
-_RIVALS = {"competitive": True, "teams": "adversary_*;agent_*"}
+_TOGETHER = {"teams": "*"}
+_RIVALS = {"teams": "adversary_*;agent_*"}
 KNOWN: dict[str, tuple[dict[str, Any], Figures | None]] = {
     "simple_speaker_listener_v4": (_TOGETHER | {"default_recipe": "communication"}, _communication),
     "simple_spread_v4": (_TOGETHER | {"default_recipe": "navigation"}, None),
@@ -45,6 +45,6 @@ KNOWN: dict[str, tuple[dict[str, Any], Figures | None]] = {
     "simple_adversary_v3": (_RIVALS | {"default_recipe": "deception"}, _deception),
     "simple_tag_v4": (_RIVALS, _predator_prey),
     "simple_push_v3": (_RIVALS, None),
-    "simple_crypto_v3": (_RIVALS | {"teams": "eve_0;alice_0,bob_0"}, None),
-    "simple_world_comm_v3": (_RIVALS | {"teams": "*adversary_*;agent_*"}, None),
+    "simple_crypto_v3": ({"teams": "eve_0;alice_0,bob_0"}, None),
+    "simple_world_comm_v3": ({"teams": "*adversary_*;agent_*"}, None),
 }

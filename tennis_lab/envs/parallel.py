@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Discrete, Space
 from numpy.typing import NDArray
 from pettingzoo import ParallelEnv
 
-from tennis_lab.envs.contract import Floats, Game
+from tennis_lab.envs.contract import Floats, Simulator
 from tennis_lab.envs.spaces import checked_render_mode
 from tennis_lab.errors import SettingsError
 
@@ -15,7 +15,7 @@ from tennis_lab.errors import SettingsError
 class ParallelGame(ParallelEnv):
     """The observation that comes with an ending is the true last one."""
 
-    def __init__(self, record: Game, render_mode: str | None = None, **options: Any) -> None:
+    def __init__(self, record: Simulator, render_mode: str | None = None, **options: Any) -> None:
         try:
             self.game: Any = record.make(1, None, **options)
         except TypeError as error:

@@ -1,7 +1,8 @@
 """Copies of a PettingZoo `ParallelEnv`, behind the batched contract."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,18 @@ from pettingzoo import ParallelEnv
 from pettingzoo.utils import wrappers
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 
-from tennis_lab.envs.checks import blamed, numbers
+from tennis_lab.envs.checks import blamed, numbers, two_things
 from tennis_lab.envs.contract import EnvSpec, Floats, Step
 from tennis_lab.envs.copies import Copies
 from tennis_lab.envs.mpe2_games import KNOWN
-from tennis_lab.envs.spaces import LARGEST_OBSERVATION, MASK, Translator, is_flattenable, own_frame
+from tennis_lab.envs.spaces import is_flattenable, own_frame
+from tennis_lab.envs.translator import LARGEST_OBSERVATION, Translator, mask_in
+from tennis_lab.envs.wrappers import names_of
 from tennis_lab.errors import GameError
 
-OTHERS: dict[str, dict[str, Any]] = {
-    "rps": {"competitive": True},
-    "pursuit": {"competitive": False},
-}
+ALL = "__all__"  # The key by which RLlib's games end an episode for every agent.
+TOGETHER = "pursuit", "multiwalker", "pistonball", "cooperative_pong", "knights_archers_zombies"
+OTHERS: dict[str, Any] = {"rps": {"competitive": True}} | {x: {"teams": "*"} for x in TOGETHER}
 # Figures of an episode that are read from the game itself.
 COUNTS: dict[str, dict[str, Callable[[Any], float]]] = {
     "pursuit": {"captures": lambda env: env.unwrapped.env.evaders_gone.sum()}
@@ -39,12 +41,6 @@ def _drop_caller_checks(env: ParallelEnv) -> None:
         env.aec_env = env.aec_env.env
 
 
-def _checked(first: Any) -> tuple[Any, Any]:
-    if not isinstance(first, tuple | list) or len(first) != 2:
-        raise GameError("reset must return two things, the observations and the infos.")
-    return first[0], first[1]
-
-
 class PettingZooBatch(Copies):
     """`metadata["game"]`, an EnvSpec, may say how the game is scored."""
 
@@ -53,6 +49,8 @@ class PettingZooBatch(Copies):
             _drop_caller_checks(env)
         first = copies[0]
         self.names = list(first.possible_agents)
+        self.numbers = {name: number for number, name in enumerate(self.names)}
+        self.flag_keys = {*self.names, ALL}
         if not all(
             callable(getattr(first, x, None)) for x in ("observation_space", "action_space")
         ):
@@ -69,41 +67,37 @@ class PettingZooBatch(Copies):
         usual: dict[str, Any] = {"default_recipe": "multi-agent"} | known
         unscored = EnvSpec(label or name, "pettingzoo", (), **usual)
         self.returns = np.zeros((len(copies), len(self.names)), np.float32)
-        self.translators = self._translators(first, {})
-        if any(
-            agent.choices for agent in self.translators
-        ):  # Only a reset shows whether it has masks.
+        self.translators = self._translators(first, False)
+        if any(x.choices for x in self.translators):  # Only a reset shows whether it has masks.
             try:
-                self.translators = self._translators(first, _checked(first.reset(seed=0))[1])
+                infos = two_things(first.reset(seed=0))[1]
             except Exception as error:
                 raise blamed(error, unscored.name, 0) from error.__cause__
+            # An agent that joins later, or has no mask yet, gets one if any other agent has.
+            if isinstance(infos, Mapping) and any(mask_in(x) is not None for x in infos.values()):
+                self.translators = self._translators(first, True)
         if any(agent.choices and not agent.is_plain for agent in self.translators):
             unscored = dataclasses.replace(unscored, default_recipe="mappo")
         self.state_space = getattr(first, "state_space", None)
         state_size = flatdim(self.state_space) if is_flattenable(self.state_space) else 0  # type: ignore[arg-type]
+        declared = metadata.get("game", unscored)
         spec = dataclasses.replace(
-            metadata.get("game", unscored),
+            declared,
             agents=tuple(agent.spec for agent in self.translators),
             state_size=state_size if state_size <= LARGEST_OBSERVATION else 0,
+            wrappers=names_of(first),
+            solved_at=None if names_of(first) else declared.solved_at,
         )
         super().__init__(spec, copies, seed)
         self._states: Floats | None = None
+        self.pays_leavers = False  # Until an agent is paid after it has left.
+        # In each copy, those that have left: with their last observations, if they are kept on.
+        self.left: list[dict[int, Floats | None]] = [{} for _ in copies]
 
-    def _translators(self, env: ParallelEnv, infos: Any) -> list[Translator]:
+    def _translators(self, env: ParallelEnv, masked: bool) -> list[Translator]:
         """Many games build a space anew whenever they are asked, so they are asked here alone."""
-        infos = infos if isinstance(infos, Mapping) else {}
-        # An agent that joins later, or has no mask yet, gets one if any other agent has.
-        masked = any(isinstance(x, Mapping) and x.get(MASK) is not None for x in infos.values())
-        return [
-            Translator(
-                str(x),
-                env.observation_space(x),
-                env.action_space(x),
-                str(x),
-                {MASK: masked or None},
-            )
-            for x in self.names
-        ]
+        spaces = {str(x): (env.observation_space(x), env.action_space(x)) for x in self.names}
+        return [Translator(name, *own, name, masked) for name, own in spaces.items()]
 
     def keep_states(self) -> None:
         if not self.spec.state_size:
@@ -124,24 +118,23 @@ class PettingZooBatch(Copies):
             if not np.isfinite(state).all():
                 raise GameError("its state is not finite.")
 
-    def _by_agent(self, values: Any, what: str) -> Mapping[Any, Any]:
-        if not isinstance(values, Mapping):
+    def _by_agent(self, values: Any, what: str, keys: Any = None) -> Mapping[Any, Any]:
+        if type(values) is not dict and not isinstance(values, Mapping):
             raise GameError(f"the {what} must be a dict by agent, not {type(values).__name__}.")
-        # Some games add an entry for the whole team, which says nothing new about an ending.
-        tolerated = {"__all__"} if what != "rewards" else set()
-        if what != "observations" and (unknown := values.keys() - {*self.names, *tolerated}):
+        if keys and not values.keys() <= keys:
             raise GameError(
-                f"the {what} name {min(map(repr, unknown))}, which is not among possible_agents: "
-                f"{', '.join(map(repr, self.names))}."
+                f"the {what} name {min(map(repr, values.keys() - keys))}, which is not among "
+                f"possible_agents: {', '.join(map(repr, self.names))}."
             )
         return values
 
     def _write(self, observations: Any, infos: Any, needed: Sequence[Any], padded: Floats) -> None:
         given = self._by_agent(observations, "observations")
-        infos = infos if isinstance(infos, Mapping) else {}
-        for name, agent, row in zip(self.names, self.translators, padded, strict=True):
+        infos = infos if type(infos) is dict or isinstance(infos, Mapping) else {}
+        for name, number in self.numbers.items():
             if name in given:
-                agent.write(given[name], infos.get(name), row, name in needed)
+                mask = mask_in(info) if (info := infos.get(name)) else None
+                self.translators[number].write(given[name], mask, padded[number], name in needed)
             elif name in needed:
                 raise GameError(f"there is no observation for {name}, which is still playing.")
 
@@ -150,8 +143,8 @@ class PettingZooBatch(Copies):
         return super().reset()
 
     def reset_copy(self, index: int, seed: int | None, observations: Floats) -> None:
-        env = self.copies[index]
-        first = _checked(env.reset(seed=seed))
+        env, self.left[index] = self.copies[index], {}
+        first = two_things(env.reset(seed=seed))
         agents = getattr(env, "agents", ())
         if not agents or not set(agents) <= set(self.names):
             raise GameError(f"agents must list some of possible_agents, and is {agents!r}.")
@@ -166,29 +159,68 @@ class PettingZooBatch(Copies):
         self.returns = returns * ~step.ended[:, None]
         return step._replace(figures=self.figures(step.rewards, returns))
 
-    def step_copy(self, index: int, actions: Floats, step: Step) -> None:
+    def translated(self, actions: Floats) -> Iterable[Any]:
+        agents = enumerate(self.translators)
+        return zip(*(x.natives(actions[:, i], self.current[:, i]) for i, x in agents), strict=True)
+
+    def step_copy(self, index: int, actions: Any, step: Step) -> bool:
         env, names = self.copies[index], self.names
-        native = {
-            name: agent.native(action, observation)
-            for name, agent, action, observation in zip(
-                names, self.translators, actions, self.current[index], strict=True
-            )
-            if name in env.agents
-        }
+        native = {name: actions[self.numbers[name]] for name in env.agents}
         observations, rewards, terminated, truncated, infos = env.step(native)
-        terminated = self._by_agent(terminated, "terminations")
-        truncated = self._by_agent(truncated, "truncations")
-        # Some games leave finished agents in `agents`.
-        going_on = [x for x in env.agents if not (terminated.get(x) or truncated.get(x))]
+        for name, reward in self._by_agent(rewards, "rewards", self.numbers.keys()).items():
+            own = (
+                reward if isinstance(reward, float | int) else numbers(reward, 1, name, "reward")[0]
+            )
+            step.rewards[index, self.numbers[name]] = own
+        terminated = self._by_agent(terminated, "terminations", self.flag_keys)
+        truncated = self._by_agent(truncated, "truncations", self.flag_keys)
+        going_on = env.agents
+        if any(terminated.values()) or any(truncated.values()):
+            cut = [bool(truncated.get(x) or (truncated.get(ALL) and x in native)) for x in names]
+            # RLlib sets both of its keys when time runs out.
+            over = terminated.get(ALL) and not truncated.get(ALL)
+            step.truncated[index] = cut
+            step.terminated[index] = [
+                bool(terminated.get(x) or (over and x in native and not own))
+                for x, own in zip(names, cut, strict=True)
+            ]
+            finished = step.terminated[index] | cut | bool(over or truncated.get(ALL))
+            # Some games leave finished agents in `agents`.
+            going_on = [x for x in going_on if not finished[self.numbers[x]]]
         self._write(observations, infos, going_on, step.last_observations[index])
-        self._note_state(index, slice(2))
+        if not len(native) == len(going_on) == len(names):
+            step.alive[index] = [name in native for name in names]
+            self._follow_leavers(index, going_on, step)
+        if going_on:
+            self._note_state(index, slice(2))
+        elif self._states is not None and (step.truncated > step.terminated)[index].any():
+            # A time limit's last state counts. If the game has let it go, the one before is nearest.
+            self._states[1, index] = self._states[0, index]
+            with suppress(AttributeError, LookupError, AssertionError, RuntimeError, TypeError):
+                self._note_state(index, slice(2))
         for figure, count in self.counters.items():
             self.counts[figure][index] = count(env)
-        for name, reward in self._by_agent(rewards, "rewards").items():
-            step.rewards[index, names.index(name)] = numbers(reward, 1, name, "reward")[0]
-        step.terminated[index] = [bool(terminated.get(name)) for name in names]
-        step.truncated[index] = [bool(truncated.get(name)) for name in names]
-        step.alive[index], step.ended[index] = [name in native for name in names], not going_on
+        return not going_on
+
+    def _follow_leavers(self, index: int, going_on: Sequence[Any], step: Step) -> None:
+        """Once a game has paid an agent that had left, its leavers stay on to the episode's end.
+
+        Their last observations stand and their actions are ignored, so every learner counts those
+        rewards, as the score does.
+        """
+        left, cut = self.left[index], not going_on and step.truncated[index].any()
+        for number, name in enumerate(self.names):
+            if step.alive[index, number]:
+                left.pop(number, None)
+                if going_on and name not in going_on:
+                    kept = step.last_observations[index, number].copy()
+                    left[number] = kept if self.pays_leavers else None
+            elif number in left and step.rewards[index, number]:
+                self.pays_leavers = True
+            if (last := left.get(number)) is not None and name not in going_on:
+                step.alive[index, number], step.last_observations[index, number] = True, last
+                step.terminated[index, number] = not (going_on or cut)
+                step.truncated[index, number] = cut
 
     def frame(self) -> NDArray[np.uint8]:
         return own_frame(self.copies[0], self.spec.name)

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from numpy.typing import NDArray
 
-from tennis_lab.envs.contract import Floats, Game
+from tennis_lab.envs.contract import Floats, Simulator
 from tennis_lab.envs.spaces import checked_render_mode
 
 
@@ -16,7 +16,7 @@ class SingleGame(gymnasium.Env):
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012 (Gymnasium declares it this way)
 
-    def __init__(self, record: Game, game: Any, render_mode: str | None) -> None:
+    def __init__(self, record: Simulator, game: Any, render_mode: str | None) -> None:
         self.record, self.game, self.playing = record, game, False
         self.render_mode = checked_render_mode(render_mode)
 

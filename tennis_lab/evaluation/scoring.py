@@ -6,16 +6,15 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from tennis_lab.envs.contract import BatchedEnv, Floats, Step, best_choices
-from tennis_lab.envs.registry import EnvSource, is_build, make_env
+from tennis_lab.envs.game import Game
 from tennis_lab.errors import EndlessEpisodeError, SettingsError
-from tennis_lab.evaluation.rivalry import are_rivals, in_words, team_returns
-from tennis_lab.policies.loading import PolicySource, env_for, playable, source_of
+from tennis_lab.evaluation.rivalry import in_words, team_returns
+from tennis_lab.policies.loading import Env, PolicySource, game_for, playable, played_by
 from tennis_lab.policies.modules import Model
 from tennis_lab.policies.policy import NetworkPolicy, Policy
+from tennis_lab.process import limited_threads, seeded
 from tennis_lab.values import MAX_EPISODE_STEPS, read_seed, read_value
 
 if TYPE_CHECKING:
@@ -46,6 +45,7 @@ class Evaluation:
     # For a stochastic policy, "sampled" or "greedy": whether each action was the likeliest.
     actions: str | None = None
     team_returns: dict[str, float] = field(default_factory=dict)  # Only where agents compete.
+    other_game: str = ""  # How the game differs from the one that the weights were trained on.
 
     @property
     def scores(self) -> list[float]:
@@ -90,7 +90,7 @@ class Evaluation:
 
     def as_dict(self) -> dict[str, Any]:
         names: tuple[str, ...] = ("mean", "ci95", "scores", "env", "backend", "returns", "figures")
-        names += ("team_returns", "actions", "source")
+        names += ("team_returns", "actions", "source", "other_game")
         return {name: getattr(self, name) for name in names}
 
     def __repr__(self) -> str:
@@ -104,6 +104,7 @@ class Evaluation:
                 f"Team returns: {in_words(self.team_returns)}, over {played}; "
                 f"backend: {self.backend}"
             ]
+        lines += [self.other_game] * bool(self.other_game)
         lines += [WAYS[self.actions]] if self.actions else []
         lines += [f"Played by: {self.source}"] * bool(self.source)
         returns = (
@@ -124,29 +125,23 @@ def play(
     if epsilon and any(agent.action_kind != "discrete" for agent in env.spec.agents):
         raise SettingsError(f"epsilon is for discrete actions, and {env.spec.name} has others.")
     if isinstance(policy, NetworkPolicy):
-        policy.check_fits(env.spec)
+        policy = policy.fitted_to(env.spec)
         policy.seed(seed + 1)  # Apart from epsilon's draws.
     observations, beginning = env.reset(), np.ones(env.count, bool)
-    rng, sizes = np.random.default_rng(seed), np.array(env.spec.action_sizes)
+    rng, agents = np.random.default_rng(seed), env.spec.agents
     while True:
         if hasattr(policy, "reset") and beginning.any():
             policy.reset(beginning)
         actions = policy(observations.copy())
         if epsilon:
-            shape = (env.count, len(sizes))
-            anything = np.eye(sizes.max(), dtype=np.float32)[rng.integers(sizes, size=shape)]
-            for number, agent in enumerate(env.spec.agents):
-                if agent.masked or agent.action_parts:
-                    draws, legal = (
-                        rng.random((env.count, agent.action_size)),
-                        agent.legal(observations[:, number]),
-                    )
-                    anything[:, number, : agent.action_size] = best_choices(
-                        draws, agent.choices, legal
-                    )
-            actions = np.where(
-                rng.random((*shape, 1)) < epsilon, anything, env.checked_actions(actions)
-            )
+            actions = env.checked_actions(actions).copy()
+            for number, agent in enumerate(agents):
+                rows, size = rng.random(env.count) < epsilon, agent.action_size
+                draws, legal = (
+                    rng.random((rows.sum(), size)),
+                    agent.legal(observations[rows, number]),
+                )
+                actions[rows, number, :size] = best_choices(draws, agent.choices, legal)
             if isinstance(policy, NetworkPolicy):
                 policy.played(actions)
         step = env.step(actions)
@@ -154,71 +149,55 @@ def play(
         observations, beginning = step.observations, step.ended
 
 
-def episodes_owed(source: EnvSource, episodes: int) -> NDArray[np.int64]:
+def score_on(
+    env: BatchedEnv, policy: Policy, episodes: int, seed: int, epsilon: float = 0.0
+) -> Evaluation:
     """Each environment plays a number of episodes fixed in advance, so long ones count in full."""
-    count = 1 if is_build(source) else min(max(episodes // EPISODES_PER_ENV, 1), MAX_ENVS)
-    return np.full(count, episodes // count) + (np.arange(count) < episodes % count)
+    import pandas as pd  # Slow to import, and a default run has no use for it.
+
+    spec, count, rows = env.spec, env.count, []
+    owed = np.full(count, episodes // count) + (np.arange(count) < episodes % count)
+    returns, lengths = np.zeros((count, len(spec.agents))), np.zeros(count, int)
+    ours = policy if isinstance(policy, NetworkPolicy) else None
+    trained_for = ours.origin.get("longest_episode", 0) if ours else 0
+    endless = max(ENDLESS_STEPS, spec.time_limit or 0, 2 * trained_for)
+    for played, (_, step) in enumerate(play(policy, env, epsilon, seed), 1):
+        returns += step.scored_rewards
+        lengths += 1
+        for index in step.ended.nonzero()[0].tolist():
+            if owed[index]:
+                own = [*returns[index].round(6).tolist(), *step.figures_of(index).values()]
+                rows.append([index, lengths[index], spec.score(returns[index]), *own])
+                owed[index] -= 1
+            returns[index], lengths[index] = 0, 0
+        if len(rows) == episodes:
+            break
+        if played >= endless and lengths[owed > 0].max() >= endless:
+            raise EndlessEpisodeError(
+                f"Without noise, an episode of {spec.name} has not ended after {endless:,} "
+                "steps. Give episode_steps to end episodes sooner, or to allow longer ones."
+            )
+    each = [f"score_{name}" for name in spec.names]
+    frame = pd.DataFrame(rows, columns=["env", "steps", "score", *each, *(step.figures or ())])
+    frame = frame.sort_values("env", kind="stable", ignore_index=True)
+    way = ("sampled" if ours.sampled else "greedy") if ours and ours.is_stochastic else None
+    about = spec.name, spec.backend, spec.solved_at, played_by(policy), way
+    return Evaluation(frame, *about, team_returns(spec, frame[each].to_numpy()))
 
 
 def score_policy(
-    policy: Policy,
-    source: EnvSource,
-    episodes: int,
-    seed: int,
-    episode_steps: int | None = None,
-    epsilon: float = 0.0,
+    policy: Policy, game: Game, episodes: int, seed: int, epsilon: float = 0.0
 ) -> Evaluation:
-    import pandas as pd  # Slow to import, and a default run has no use for it.
-
-    owed, rows = episodes_owed(source, episodes), []
-    count = len(owed)
-    with make_env(source, count, seed, episode_steps) as env, threadpool_limits(1):
-        spec = env.spec
-        returns, lengths = np.zeros((count, len(spec.agents))), np.zeros(count, int)
-        trained_for = getattr(policy, "origin", {}).get("longest_episode", 0)
-        endless = episode_steps or max(ENDLESS_STEPS, env.longest_episode or 0, 2 * trained_for)
-        for played, (_, step) in enumerate(play(policy, env, epsilon, seed), 1):
-            returns += step.rewards
-            lengths += 1
-            for index in step.ended.nonzero()[0].tolist():
-                if owed[index]:
-                    rows.append([index, lengths[index], spec.score(returns[index])])
-                    rows[-1] += [
-                        *returns[index].round(6).tolist(),
-                        *step.figures_of(index).values(),
-                    ]
-                    owed[index] -= 1
-                returns[index], lengths[index] = 0, 0
-            if len(rows) == episodes:
-                break
-            if played >= endless and lengths[owed > 0].max() >= endless:
-                raise EndlessEpisodeError(
-                    f"Without noise, an episode of {spec.name} has not ended after {endless:,} "
-                    "steps. Give episode_steps to end episodes sooner, or to allow longer ones."
-                )
-    columns = ["env", "steps", "score", *(f"score_{agent.name}" for agent in spec.agents)]
-    frame = pd.DataFrame(rows, columns=[*columns, *(step.figures or ())]).sort_values(
-        "env", kind="stable", ignore_index=True
-    )
-    way = "sampled" if getattr(policy, "sampled", False) else "greedy"
-    stochastic = way == "sampled" or getattr(policy, "sigmas", None)
-    result = Evaluation(
-        frame,
-        spec.name,
-        spec.backend,
-        spec.solved_at,
-        source_of(policy),
-        way if stochastic else None,
-    )
-    rivals = are_rivals(spec, lambda: frame)
-    return replace(result, team_returns=team_returns(spec, result.returns)) if rivals else result
+    count = 1 if game.one_at_a_time else min(max(episodes // EPISODES_PER_ENV, 1), MAX_ENVS)
+    with seeded(seed), limited_threads(1), game.open(count, seed) as env:
+        return score_on(env, policy, episodes, seed, epsilon)
 
 
 def with_sampling(policy: Policy, sample: bool | None) -> Policy:
     """None leaves a policy to play as its run found best."""
     if (sample := read_value("sample", sample, bool | None)) is None:
         return policy
-    if sample and not getattr(policy, "sigmas", None):
+    if sample and not getattr(policy, "is_stochastic", False):
         raise SettingsError(
             "These weights are no stochastic policy, so there is nothing to sample."
         )
@@ -227,7 +206,7 @@ def with_sampling(policy: Policy, sample: bool | None) -> Policy:
 
 def evaluate(
     *weights: PolicySource,
-    env: EnvSource | None = None,
+    env: Env = None,
     episodes: int = 100,
     seed: int = 0,
     layers: str | None = None,
@@ -242,7 +221,8 @@ def evaluate(
     A function is given observations as (environment, agent, feature). With `batched=False` it is
     given one environment's at a time, as (agent, feature). With discrete actions, it gives a number
     for each choice, and the largest is played, or with chance `epsilon` any of them.
-    `episode_steps` cuts episodes at that length. `sample` says whether a stochastic policy's
+    Our weights play the game that they were trained on, with its options and its time limit.
+    `episode_steps` is another limit. `sample` says whether a stochastic policy's
     actions are drawn from it, where the weight file's own choice is not wanted.
     """
     episodes = read_value("episodes", episodes, int)
@@ -253,4 +233,5 @@ def evaluate(
     limit = read_value("episode_steps", episode_steps, int | None)
     if limit is not None and not 1 <= limit <= MAX_EPISODE_STEPS:
         raise SettingsError(f"episode_steps must be between 1 and {MAX_EPISODE_STEPS:,}.")
-    return score_policy(policy, env or env_for(policy), episodes, read_seed(seed), limit, epsilon)
+    game, other = game_for(policy, env, limit)
+    return replace(score_policy(policy, game, episodes, read_seed(seed), epsilon), other_game=other)

@@ -10,13 +10,14 @@ import pandas as pd
 
 from tennis_lab.display.animation import Animation, film
 from tennis_lab.envs.contract import STEP_SECONDS, BatchedEnv, Steps
-from tennis_lab.envs.registry import EnvSource, make_env, own_game
+from tennis_lab.envs.registry import make_env, own_game
 from tennis_lab.envs.tennis.scene import flight_of
 from tennis_lab.errors import SettingsError
 from tennis_lab.evaluation.scoring import play, with_sampling
 from tennis_lab.files import replacing
-from tennis_lab.policies.loading import PolicySource, env_for, playable, source_of
+from tennis_lab.policies.loading import Env, PolicySource, game_for, playable, played_by
 from tennis_lab.policies.modules import Model
+from tennis_lab.process import limited_threads, seeded
 from tennis_lab.values import read_seed, read_value
 
 MAX_SECONDS = 120
@@ -25,7 +26,7 @@ MAX_SECONDS = 120
 def record(game: BatchedEnv, steps: Steps, seconds: float) -> Animation:
     """Our own games have a scene to draw. Any other supplies its own frames."""
     name, rate = game.spec.name, game.frames_a_second
-    if ours := own_game(name):
+    if game.spec.backend in ("simulator", "unity") and (ours := own_game(name)):
         return pkgutil.resolve_name(ours.scene)(game, steps, seconds)
     frames = (game.frame() for _ in itertools.islice(steps, max(round(seconds * rate), 1)))
     return film(frames, rate, f"Agents play {name}. backend: {game.spec.backend}")
@@ -33,7 +34,7 @@ def record(game: BatchedEnv, steps: Steps, seconds: float) -> Animation:
 
 def watch(
     *weights: PolicySource,
-    env: EnvSource | None = None,
+    env: Env = None,
     out: str | os.PathLike[str] | None = None,
     seconds: float = 12,
     seed: int = 0,
@@ -50,9 +51,10 @@ def watch(
         raise SettingsError(f"The animation is a GIF, so {out} must end in .gif.")
     policy = with_sampling(playable(weights, layers, batched, env, model), sample)
     seed, epsilon = read_seed(seed), read_value("epsilon", epsilon, float)
-    with make_env(env or env_for(policy), 1, seed, drawn=True) as game:
-        animation = record(game, play(policy, game, epsilon, seed), seconds)
-    if source := source_of(policy):
+    game, _ = game_for(policy, env)
+    with seeded(seed), limited_threads(1), game.open(1, seed, drawn=True) as one:
+        animation = record(one, play(policy, one, epsilon, seed), seconds)
+    if source := played_by(policy):
         animation = dataclasses.replace(animation, caption=f"Played by: {source}")
     if out is not None:
         Path(out).parent.mkdir(parents=True, exist_ok=True)

@@ -70,7 +70,7 @@ def _who_learns(own: MaddpgSettings, agents: Sequence[AgentSpec]) -> Sentences:
         (central, "It is centralised: $x$ and $a$ are all the agents' observations and actions."),
         (not central, "Its inputs $x$ and $a$ are its own agent's observation and action alone."),
         (central and own.ddpg_agents, "The agents named in `ddpg_agents` have local critics."),
-        (several and shared, "All the agents share one actor and one critic."),
+        (several and shared, "Teammates share one actor and one critic."),
         (several and own.share_groups, "The agents in each of `share_groups` share networks."),
         (several and not (shared or own.share_groups), "Each agent has networks of its own."),
         (own.ensemble > 1, f"Each has {own.ensemble} sub-policies, and plays one per episode."),

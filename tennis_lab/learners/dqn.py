@@ -1,7 +1,7 @@
 """DQN (Mnih et al. 2015), with each of Rainbow's improvements (Hessel et al. 2018) as a switch."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -45,6 +45,7 @@ class DQN:
 
     optimiser_class: Any = staticmethod(partial(torch.optim.Adam, fused=True))
     mask: slice | None = None  # Where an observation says which actions are legal.
+    open_ends: Sequence[bool] = ()  # Whether the lowest atom, and the highest, may move outwards.
 
     def __init__(
         self,
@@ -72,6 +73,7 @@ class DQN:
         self.normaliser = helper.Normaliser([[0]], observation_size)
         self.buffer = self.make_buffer(helper.ReplayBuffer)
         self.steps = self.updates = 0
+        self.recent_returns: Any = 0.0
         self._beginning: Array | slice = slice(None)
         self._values: list[Array] = []
         self._first_values: list[Array] = []
@@ -149,6 +151,23 @@ class DQN:
             self.normaliser.add(step.observations)
         self._beginning = (step.terminated | step.truncated).ravel()
         self.steps += len(step.rewards)
+        if any(self.open_ends):
+            self.cover_returns(step)
+
+    def cover_returns(self, step: Transition) -> None:
+        """Spread the atoms wherever a discounted sum of rewards passes them, with half to spare.
+
+        A return beyond the last atom would be learnt as that atom. Spreading them evenly keeps the
+        order of the actions' values, which then settle on the new scale.
+        """
+        returns = step.rewards + self.config.discount * self.recent_returns
+        self.recent_returns = returns * ~step.terminated
+        ends = [float(self.support[0]), float(self.support[-1])]
+        found = float(returns.min()), float(returns.max())
+        for end, sign in enumerate((-1, 1)):
+            if self.open_ends[end] and sign * (found[end] - ends[end]) > 1e-4 * (ends[1] - ends[0]):
+                ends[end] = found[end] + sign * abs(found[end]) / 2
+                self.support.copy_(torch.linspace(ends[0], ends[1], len(self.support)))
 
     def abandon_episodes(self) -> None:
         self._beginning = slice(None)
@@ -263,7 +282,8 @@ class DQN:
         beginning = None if isinstance(self._beginning, slice) else self._beginning.tolist()
         counts = {"steps": self.steps, "updates": self.updates, "beginning": beginning}
         random = {"rng": self.rng.bit_generator.state, "generator": self.generator.get_state()}
-        return state | counts | random
+        atoms = {"support": self.support, "returns": np.asarray(self.recent_returns).tolist()}
+        return state | counts | random | atoms
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in self._PARTS:
@@ -271,6 +291,8 @@ class DQN:
             own = copy.deepcopy(state[name]) if name == "optimiser" else state[name]
             getattr(self, name).load_state_dict(own)
         self.steps, self.updates = state["steps"], state["updates"]
+        self.support.copy_(state.get("support", self.support))
+        self.recent_returns = np.array(state.get("returns", 0), np.float32)
         self._beginning = np.array(state["beginning"]) if state["beginning"] else slice(None)
         self.rng.bit_generator.state = state["rng"]
         self.generator.set_state(state["generator"])

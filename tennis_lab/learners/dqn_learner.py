@@ -21,8 +21,9 @@ from tennis_lab.learners.replay_transforms import Mirrored
 from tennis_lab.learners.roster import mask_columns, refuse_several_parts
 from tennis_lab.learners.settings import DqnSettings
 from tennis_lab.learners.warm_start import HeldPolicy, dqn_settings
-from tennis_lab.policies.layers import Layer, fold_scales, sizes, through
+from tennis_lab.policies.layers import Layer, Network, fold_scales
 from tennis_lab.policies.modules import layers_of
+from tennis_lab.policies.player import Player
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.preprocessing import Preprocessing
 from tennis_lab.policies.tracing import probe, traced
@@ -34,10 +35,17 @@ class DqnLearner(OffPolicyLearner):
         (self.inputs,), (actions,) = preprocessing.input_sizes(spec), spec.action_sizes
         widths = (self.inputs, *settings.hidden, actions * settings.atoms**settings.distributional)
         check_resources(settings, 2 * self.inputs + actions + 3, 1, widths)
-        ends = zip((settings.value_min, settings.value_max), spec.value_range, strict=True)
-        low, high = (usual if given is None else given for given, usual in ends)
+        given = settings.value_min, settings.value_max
+        low, high = (
+            usual if x is None else x for x, usual in zip(given, spec.value_range, strict=True)
+        )
+        if low >= high:  # Only one end is given, and it lies past the other's usual place.
+            low, high = (
+                (low, low + abs(low) + 1) if given[1] is None else (high - abs(high) - 1, high)
+            )
         settings = dataclasses.replace(settings, value_min=low, value_max=high)
         agent = (parts.learner or dqn.DQN)(self.inputs, actions, settings, seed)
+        agent.open_ends = [settings.distributional and end is None for end in given]
         agent.mask = [*mask_columns(spec), None][0]
         if parts.make_buffer:
             agent.buffer = agent.make_buffer(parts.make_buffer)
@@ -48,7 +56,7 @@ class DqnLearner(OffPolicyLearner):
 
     def start_from(self, policy: NetworkPolicy) -> None:
         networks = self.agents.network, self.agents.target
-        self.start = HeldPolicy(self.agents, [(each, [0], policy.actor(0)) for each in networks])
+        self.start = HeldPolicy(self.agents, [(each, [0], policy.actors[0]) for each in networks])
 
     def learn(self) -> list[Metrics]:
         return [{"loss": update.critic_losses[0]} for update in self.updates()]
@@ -60,12 +68,10 @@ class DqnLearner(OffPolicyLearner):
         return {"Q-network": (self.agents.network, [self.inputs])}
 
     def policy(self) -> NetworkPolicy:
-        return NetworkPolicy(
-            [q_layers_of(self.agents)], preprocessing=self.preprocessing, discrete=True
-        )
+        return NetworkPolicy([Player([q_layers_of(self.agents)], "values", self.preprocessing)])
 
 
-def q_layers_of(agent: dqn.DQN) -> list[Layer]:
+def q_layers_of(agent: dqn.DQN) -> Network:
     """A copy of the Q-network, which gives each action's value."""
     network, (mean,), (scale,) = agent.network, agent.normaliser.mean, agent.normaliser.scale
     streams = all(hasattr(network, name) for name in ("trunk", "head", "value"))
@@ -74,7 +80,7 @@ def q_layers_of(agent: dqn.DQN) -> list[Layer]:
     if network.atoms > 1:
         support = np.tile(agent.support.numpy(force=True), (network.actions, 1))
         layers.append(Layer("expectation", support, np.zeros(network.actions, np.float32)))
-    return fold_scales([Layer("scale", scale.copy(), -mean * scale), *layers])
+    return fold_scales([Layer("scale", scale, -mean * scale), *layers])
 
 
 @torch.no_grad()
@@ -82,7 +88,9 @@ def _dueling_layers(network: Any, inputs: int) -> list[Layer] | None:
     """Two streams are no chain, so they are laid side by side, and checked against `forward`."""
     if not (trunk := traced(network.trunk, inputs)):
         return None
-    head, value = (traced(stream, sizes(trunk)[1]) for stream in (network.head, network.value))
+    head, value = (
+        traced(stream, Network(trunk).outputs) for stream in (network.head, network.value)
+    )
     if not head or not value or any(x.shape and x.kind != "linear" for x in head + value):
         return None
     layers = trunk + _one_stream(head, value, network.actions, network.atoms)
@@ -90,7 +98,9 @@ def _dueling_layers(network: Any, inputs: int) -> list[Layer] | None:
     network.train()
     expected = outputs.flatten(1).numpy(force=True)
     return (
-        layers if np.allclose(through(layers, probe(inputs)), expected, 1e-3, 1e-4, True) else None
+        layers
+        if np.allclose(Network(layers).of(probe(inputs)), expected, 1e-3, 1e-4, True)
+        else None
     )
 
 
@@ -101,12 +111,12 @@ def _one_stream(
     layers = []
     for depth, (first, second) in enumerate(zip(head, value, strict=True)):
         if first.kind == "linear":
-            weights = [torch.from_numpy(each.weight) for each in (first, second)]
+            weights: Any = [first.weight, second.weight]
             weight = torch.block_diag(*weights) if depth else torch.cat(weights)
-            first = Layer("linear", weight.numpy(), np.concatenate([first.bias, second.bias]))
+            first = Layer("linear", weight, torch.cat([first.bias, second.bias]))
         layers.append(first)
     combine = np.hstack([np.eye(actions) - 1 / actions, np.ones((actions, 1))])
-    each_atom, last = np.kron(combine, np.eye(atoms)).astype(np.float32), layers.pop()
+    each_atom, last = torch.tensor(np.kron(combine, np.eye(atoms))).float(), layers.pop()
     return [*layers, Layer("linear", each_atom @ last.weight, each_atom @ last.bias)]
 
 

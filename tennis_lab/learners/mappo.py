@@ -190,9 +190,8 @@ class MAPPO(Learner):
             raise ValueError(
                 f"critic_state is global, but {spec.name} has no state() that we can use."
             )
-        self.teams = spec.team_members()
         by_kind: dict[Any, list[int]] = {}
-        for team in self.teams:
+        for team in spec.team_members():
             for number in team:
                 agent = spec.agents[number]
                 kind = (
@@ -264,7 +263,8 @@ class MAPPO(Learner):
     def observe(self, *parts: Array) -> None:
         step = Transition(*parts)
         rewards, share = step.rewards.copy(), self.settings.reward_sharing
-        for team in self.teams if share else ():
+        teams: Any = self.spec.team_members() if share and self.spec.has_rivals else [slice(None)]
+        for team in teams if share else ():
             rewards[:, team] += share * (
                 rewards[:, team].mean(axis=1, keepdims=True) - rewards[:, team]
             )

@@ -8,8 +8,8 @@ import torch
 from tennis_agents import Array, Transition
 from tennis_lab.envs.contract import EnvSpec
 from tennis_lab.learners.base import Learner
+from tennis_lab.learners.memory import Frames
 from tennis_lab.learners.warm_start import HeldPolicy
-from tennis_lab.policies.memory import Frames, Hold
 from tennis_lab.policies.preprocessing import Preprocessing
 
 
@@ -25,8 +25,8 @@ class OffPolicyLearner(Learner):
     def __init__(self, agents: Any, spec: EnvSpec, preprocessing: Preprocessing) -> None:
         self.agents, self.preprocessing = agents, preprocessing
         self.frames = Frames(preprocessing, max(spec.action_sizes))
-        self.hold = Hold(preprocessing.action_repeat, 1)
-        self.held: Transition | None = None
+        self.held: Transition | None = None  # The hold so far, which has lasted `age` steps.
+        self.age = 0
         self.start: HeldPolicy | None = None
         # Loads any compiled recoding before the clock starts.
         self.as_first(np.zeros((1, 1, max(spec.observation_sizes)), np.float32))
@@ -38,16 +38,15 @@ class OffPolicyLearner(Learner):
     def act(self, observations: Array, explore: bool = True) -> Array:
         if not explore:
             return self.agents.act(self.as_first(observations), False)
-        if self.hold.repeat > 1:
-            return self.hold.play(lambda: self._decide(observations))
-        return self._decide(observations)
-
-    def _decide(self, observations: Array) -> Array:
+        if self.held:
+            return self.held.actions
         changed = self.preprocessing.changes_inputs
         return self.agents.act(self.frames.current(observations) if changed else observations)
 
     def observe(self, *parts: Array) -> None:
-        if self.hold.repeat > 1 and not (parts := self._whole_hold(Transition(*parts))):
+        if self.preprocessing.action_repeat > 1 and not (
+            parts := self._whole_hold(Transition(*parts))
+        ):
             return
         if self.preprocessing.changes_inputs:
             step, before = Transition(*parts), self.frames.inputs
@@ -67,11 +66,10 @@ class OffPolicyLearner(Learner):
                 getattr(self.held, name)[alive] = getattr(step, name)[alive]
         else:
             self.held = Transition._make(map(np.array, step))
-        self.hold.advance()
-        if not (self.hold.due.all() or self.held.ended().all()):
+        self.age += 1
+        if self.age < self.preprocessing.action_repeat and not self.held.ended().all():
             return ()
-        whole, self.held = self.held, None
-        self.hold.reset()
+        whole, self.held, self.age = self.held, None, 0
         return whole
 
     def updates(self) -> list[Any]:
@@ -81,8 +79,7 @@ class OffPolicyLearner(Learner):
         return updates
 
     def abandon_episodes(self) -> None:
-        self.held = None
-        self.hold.reset()
+        self.held, self.age = None, 0
         self.frames.reset(True)
         self.agents.abandon_episodes()
 
@@ -90,14 +87,13 @@ class OffPolicyLearner(Learner):
         frames = {
             name: torch.tensor(getattr(self.frames, name)) for name in ("inputs", "beginning")
         }
-        hold = {"held": [torch.tensor(x) for x in self.held or ()], "age": int(self.hold.ages[0])}
+        hold = {"held": [torch.tensor(x) for x in self.held or ()], "age": self.age}
         return {"agents": self.agents.state_dict(), **frames, **hold}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.agents.load_state_dict(state["agents"])
         for name in ("inputs", "beginning"):
             setattr(self.frames, name, state[name].numpy().copy())
-        self.held, self.hold.ages[0] = None, state["age"]
+        self.held, self.age = None, state["age"]
         if state["held"]:
             self.held = Transition._make(part.numpy().copy() for part in state["held"])
-            self.hold.actions = self.held.actions

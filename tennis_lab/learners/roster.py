@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tennis_lab.envs.contract import EnvSpec
-from tennis_lab.envs.labels import agents_named
+from tennis_lab.envs.labels import agents_named, groups_named
 from tennis_lab.errors import SettingsError
 from tennis_lab.learners.settings import MaddpgSettings
 
@@ -17,16 +17,6 @@ class Roster(NamedTuple):
     local: Sequence[int] = ()  # Those that learn by DDPG.
     sides: Sequence[int] = ()  # For each agent, the number of its side. Teammates have the same.
     masks: Sequence[slice | None] = ()  # For each agent, where its input holds its legal choices.
-
-
-def _groups(text: str | None, names: Sequence[str], where: str) -> list[list[int]]:
-    groups = [
-        group for part in (text or "").split(";") if (group := agents_named(part, names, where))
-    ]
-    named = [agent for group in groups for agent in group]
-    if twice := [agent for agent in named if named.count(agent) > 1]:
-        raise SettingsError(f"{where} puts {names[twice[0]]} in two groups.")
-    return groups
 
 
 def mask_columns(spec: EnvSpec) -> list[slice | None]:
@@ -47,19 +37,28 @@ def refuse_several_parts(spec: EnvSpec, algorithm: str) -> None:
 
 
 def roster_of(settings: MaddpgSettings, spec: EnvSpec) -> Roster:
-    names = [agent.name for agent in spec.agents]
+    names = spec.names
     discrete = [i for i, agent in enumerate(spec.agents) if agent.action_kind == "discrete"]
     local = agents_named((settings.ddpg_agents or "").replace(";", ","), names, "ddpg_agents")
-    groups = _groups(settings.share_groups, names, "share_groups")
-    everyone = settings.share_weights or settings.one_agent or settings.pooled_replay
+    groups, sides = (
+        [*groups_named(settings.share_groups, names, "share_groups").values()],
+        spec.sides(),
+    )
+    if settings.share_weights and max(sides):
+        groups = [team for team in spec.team_members() if len(team) > 1]
+    everyone = (
+        settings.one_agent or settings.pooled_replay or (settings.share_weights and not max(sides))
+    )
     for group in [list(range(len(names)))] if everyone else groups:
+        if spec.has_rivals and len({sides[i] for i in group}) > 1:
+            raise SettingsError(
+                f"{', '.join(names[i] for i in group)} cannot share weights or transitions: they "
+                "are not of one team."
+            )
         kinds = {(spec.observation_sizes[i], spec.action_sizes[i], i in discrete) for i in group}
         if len(kinds) > 1:
             raise SettingsError(
                 f"{', '.join(names[i] for i in group)} cannot share weights or transitions: "
                 "their observations or actions differ."
             )
-    teams = _groups(settings.teams or spec.teams, names, "teams")
-    leaders = [next((x[0] for x in teams if i in x), i) for i in range(len(names))]
-    sides = [sorted(set(leaders)).index(x) for x in leaders]
     return Roster(discrete, groups, local, sides, mask_columns(spec))

@@ -73,11 +73,10 @@ class NetworkSettings:
 
 @dataclass(frozen=True)
 class TeamSettings:
-    """Teams, ensembles and inferred policies."""
+    """Groups, ensembles and inferred policies."""
 
     share_groups: str | None = setting(None, "Agents that share weights, as in 'a,b;enemy_*'.")
     ddpg_agents: str | None = setting(None, "Agents whose critics see only them, as in 'enemy_*'.")
-    teams: str | None = setting(None, "Teammates, as in 'a,b;enemy_*'. none asks the game.")
     ensemble: int = setting(1, "Sub-policies for each agent. A team draws one for an episode.")
     infer_policies: bool = setting(False, "Targets use fitted models of the other agents.")
 
@@ -262,8 +261,10 @@ class DqnSettings(CommonSettings):
     noisy_sigma: float = setting(0.5, "Their noise at first, times the root of a layer's inputs.")
     distributional: bool = setting(False, "Learn each value's distribution (C51).")
     atoms: int = setting(51, "Values that such a distribution can take.")
-    value_min: float | None = setting(None, "The lowest, before reward_scale. none asks the game.")
-    value_max: float | None = setting(None, "The highest, before reward_scale. none asks the game.")
+    value_min: float | None = setting(
+        None, "The lowest, before reward_scale. none follows the returns."
+    )
+    value_max: float | None = setting(None, "The highest, likewise.")
     importance_weights: bool = setting(True, "Weigh down the transitions that priorities favour.")
     n_steps: int = _as_in_maddpg("n_steps", 1)
     target_update: Literal["hard", "soft"] = setting("hard", "How the target network follows.")

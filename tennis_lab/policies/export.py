@@ -9,173 +9,133 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from tennis_agents import through_tanh
-from tennis_lab.errors import TennisError, WeightsError, argument, import_extra
-from tennis_lab.policies.layers import NORM_EPSILON, Layer, fold_scales, sizes, through
+from tennis_lab.envs.contract import best_choices
+from tennis_lab.envs.translator import numbers_in
+from tennis_lab.errors import TennisError, import_extra
+from tennis_lab.policies.layers import Network, fold_scales
 from tennis_lab.policies.modules import ModuleLayer
-from tennis_lab.policies.policy import NetworkPolicy
-from tennis_lab.policies.preprocessing import RECODINGS, Preprocessing
+from tennis_lab.policies.player import Player
+from tennis_lab.policies.preprocessing import Preprocessing
 
 OPSET, TOLERANCE = 17, 1e-3
 
 
-def as_layers(actor: list[Layer]) -> list[Layer]:
+def as_layers(network: Network) -> Network:
     """With the user's own network as plain layers, where it is a chain of them."""
-    return [
-        x
-        for layer in actor
-        for x in (isinstance(layer, ModuleLayer) and layer.as_layers()) or [layer]
-    ]
+    parts = ((isinstance(x, ModuleLayer) and x.as_layers()) or [x] for x in network)
+    return fold_scales(layer for part in parts for layer in part)
 
 
-def course_state_dict(layers: list[Layer], discrete: bool = False) -> dict[str, torch.Tensor]:
-    """fc1, fc2, ... with ReLU between them. An Actor ends in tanh, and a QNetwork in nothing."""
-    layers = fold_scales(layers)
-    kinds = [layer.kind for layer in layers]
-    chain = ["linear", "relu"] * (kinds.count("linear") - 1) + ["linear"]
-    if kinds != (chain if discrete else [*chain, "tanh"]):
-        raise WeightsError(
-            f"A course network is linear layers, ReLU and an Actor's tanh, and this is "
-            f"{','.join(kinds)}. Export it with {argument('format', 'onnx')}."
-        )
-    return {
-        f"fc{number}.{name}": torch.tensor(getattr(layer, name))
-        for number, layer in enumerate(layers[::2], 1)
-        for name in ("weight", "bias")
+def course_state_dict(network: Network, tanh: bool) -> dict[str, Tensor] | None:
+    """fc1, fc2, ... with ReLU between them, or None if it is no such network."""
+    kinds = (network := as_layers(network)).kinds
+    if kinds != ["linear", "relu"] * (kinds.count("linear") - 1) + ["linear"] + ["tanh"] * tanh:
+        return None
+    layers = enumerate(list(network)[::2], 1)
+    return {f"fc{n}.{name}": x for n, layer in layers for name, x in layer.state_dict().items()}
+
+
+def beyond_a_state_dict(player: Player) -> list[str]:
+    """What it needs around its network, or in it, that a course network does not have."""
+    usual, agent = vars(Preprocessing()), player.agent
+    needs = {name: value != usual[name] for name, value in vars(player.preprocessing).items()}
+    needs |= {"an ensemble": len(player.networks) > 1, "sampling": player.draws}
+    needs |= {"the game's bounds": player.rescales, "a softmax": player.gives == "soft"}
+    needs |= {
+        "masks": bool(agent and agent.masked),
+        "actions of several parts": len(player.parts) > 1,
     }
+    plain = course_state_dict(player.networks[0], not player.chooses)
+    needs[f"the layers {','.join(as_layers(player.networks[0]).kinds)}"] = plain is None
+    return [name for name, needed in needs.items() if needed]
 
 
-def _one_hot(x: Tensor) -> Tensor:
-    return (x.argmax(-1, keepdim=True) == torch.arange(x.shape[-1])).float()
+class _Graph(nn.Module):
+    """A player that draws its own noise, with its inputs and outputs by name."""
 
-
-def _apply(layer: Layer, x: Tensor) -> Tensor:
-    """What `Layer` does in NumPy."""
-    if isinstance(layer, ModuleLayer):
-        return through_tanh(layer.network, x)[1] if layer.logits else layer.network(x)
-    weight, bias = torch.tensor(layer.weight), torch.tensor(layer.bias)
-    match layer.kind:
-        case "linear":
-            return functional.linear(x, weight, bias)
-        case "scale":
-            return x * weight + bias
-        case "layer_norm":
-            return functional.layer_norm(x, layer.shape, weight, bias, NORM_EPSILON)
-        case "expectation":
-            return (x.reshape(-1, *layer.shape).softmax(-1) * weight).sum(-1) + bias
-        case "leaky_relu":
-            return functional.leaky_relu(x, layer.slope)
-        case "softmax":
-            return x.softmax(-1)
-        case "one_hot":
-            return _one_hot(x)
-    return getattr(functional, layer.kind)(x)
-
-
-class _Network(nn.Module):
-    def __init__(self, layers: list[Layer]) -> None:
+    def __init__(self, player: Player, observation_size: int) -> None:
         super().__init__()
-        self.layers = layers
-        self.own = nn.ModuleList(x.network for x in layers if isinstance(x, ModuleLayer))
+        self.player = replace(player, networks=list(map(as_layers, player.networks)))
+        sizes = {"observations": observation_size, "memory": sum(player.memory_sizes)}
+        sizes["sub_policy"] = int(len(player.networks) > 1)
+        self.inputs = {name: size for name, size in sizes.items() if size}
+        outputs = {
+            "next_memory": player.memory_sizes,
+            "choices": player.chooses,
+            "noise": player.draws,
+        }
+        self.outputs = ["actions", *(name for name, given in outputs.items() if given)]
 
-    def forward(self, x: Tensor) -> Tensor:
-        for layer in self.layers:
-            x = _apply(layer, x)
-        return x
-
-
-class _Preprocessed(nn.Module):
-    """An actor that takes raw observations, and a memory that is all zeros as an episode begins.
-
-    The memory holds the count of steps, the outputs last given, and the network's last inputs.
-    """
-
-    def __init__(self, policy: NetworkPolicy, layers: list[Layer], widest_action: int) -> None:
-        super().__init__()
-        self.network, self.preprocessing = _Network(layers), policy.preprocessing
-        self.inputs, self.outputs = sizes(layers)
-        self.discrete, self.padding = policy.discrete, widest_action - self.outputs
-
-    def features(self, observations: Tensor) -> Tensor:
-        recoding = RECODINGS.get(self.preprocessing.recode)
-        return recoding.with_arrays(observations, torch) if recoding else observations
-
-    def forward(self, observations: Tensor, memory: Tensor | None = None) -> Any:
-        frame, settings = self.features(observations), self.preprocessing
-        if memory is None:
-            return self.network(frame)
-        steps, held, earlier = memory.split([1, self.outputs, self.inputs], dim=1)
-        if settings.previous_action:
-            action = _one_hot(held) * (steps > 0) if self.discrete else held
-            frame = torch.cat([frame, functional.pad(action, (0, self.padding))], dim=1)
-        kept = earlier[:, : self.inputs - self.inputs // settings.frames]
-        inputs = torch.where(
-            steps > 0, torch.cat([frame, kept], dim=1), frame.repeat(1, settings.frames)
+    def forward(self, *inputs: Tensor) -> tuple[Any, ...]:
+        player, given = self.player, dict(zip(self.inputs, inputs, strict=True))
+        blank = inputs[0][:, :1].repeat(1, player.outputs)
+        noise = (
+            player.noise(torch.rand_like(blank), torch.rand_like(blank)) if player.draws else None
         )
-        due = steps.long() % settings.action_repeat == 0
-        outputs = torch.where(due, self.network(inputs), held)
-        return outputs, torch.cat([steps + 1, outputs, torch.where(due, inputs, earlier)], dim=1)
+        values, memory = player(inputs[0], given.get("memory"), noise, given.get("sub_policy"))
+        own = player.own_action(values)
+        found = {"actions": values if player.chooses else own, "choices": own}
+        return tuple((found | {"next_memory": memory, "noise": noise})[x] for x in self.outputs)
 
 
-def _traced(network: nn.Module, inputs: dict[str, int], outputs: Sequence[str]) -> bytes:
+def _session(
+    network: nn.Module, inputs: dict[str, int], outputs: Sequence[str]
+) -> tuple[bytes, Any]:
     import_extra("onnx", "export")
-    file: Any = io.BytesIO()
+    runtime, file = import_extra("onnxruntime", "export"), io.BytesIO()
     examples = tuple(torch.zeros(2, size) for size in inputs.values())
-    names: dict[str, Any] = {"input_names": list(inputs), "output_names": list(outputs)}
+    names: dict[str, Any] = {"input_names": list(inputs), "output_names": list(outputs), "f": file}
     names["dynamic_axes"] = {name: {0: "batch"} for name in (*inputs, *outputs)}
-    with warnings.catch_warnings(action="ignore"):  # The newer exporter needs a further package.
-        torch.onnx.export(
-            network.eval(), examples, file, opset_version=OPSET, dynamo=False, **names
-        )
-    return file.getvalue()
+    # The newer exporter needs a further package.
+    with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
+        torch.onnx.export(network.eval(), examples, opset_version=OPSET, dynamo=False, **names)
+    model = file.getvalue()
+    return model, runtime.InferenceSession(model, providers=["CPUExecutionProvider"])
 
 
-def _session(model: bytes) -> Any:
-    runtime = import_extra("onnxruntime", "export")
-    return runtime.InferenceSession(model, providers=["CPUExecutionProvider"])
-
-
-def _check(agrees: bool) -> None:
+def _check(agrees: Any) -> None:
     if not agrees:
-        raise TennisError(
-            "onnxruntime does not give this network's outputs, so nothing was written."
-        )
+        raise TennisError("onnxruntime does not act as these weights do, so nothing was written.")
 
 
-def onnx_model(layers: list[Layer], names: tuple[str, str] = ("observations", "actions")) -> bytes:
-    """A graph from (batch, feature) to actions or values, checked against the layers."""
-    model = _traced(_Network(layers), {names[0]: sizes(layers)[0]}, names[1:])
-    inputs = np.random.default_rng(0).standard_normal((256, sizes(layers)[0]), np.float32)
-    found = _session(model).run(None, {names[0]: inputs})[0]
-    _check(np.allclose(found, through(layers, inputs), TOLERANCE, TOLERANCE))
+def onnx_critic(network: Network) -> bytes:
+    model, session = _session(network, {"inputs": network.inputs}, ["values"])
+    inputs = np.random.default_rng(0).standard_normal((256, network.inputs), np.float32)
+    found = session.run(None, {"inputs": inputs})[0]
+    _check(np.allclose(found, network.of(inputs), TOLERANCE, TOLERANCE))
     return model
 
 
-def onnx_actor(policy: NetworkPolicy, agent: int) -> bytes:
-    """One agent's actor with its preprocessing, checked over a few steps against the policy."""
-    layers, settings = as_layers(policy.actor(agent)), policy.preprocessing
-    if settings == Preprocessing():
-        return onnx_model(layers)
-    widest = max(sizes(actor)[1] for actor in policy.actors)
-    actor, recoding = _Preprocessed(policy, layers, widest), RECODINGS.get(settings.recode)
-    raw = actor.inputs // settings.frames - widest * settings.previous_action
-    inputs = {"observations": recoding.raw_size if recoding else raw}
-    if replace(settings, recode="none") != Preprocessing():
-        inputs["memory"] = 1 + actor.outputs + actor.inputs
-    model = _traced(actor, inputs, ["actions", "next_memory"][: len(inputs)])
-
-    session, rng, original = _session(model), np.random.default_rng(0), replace(policy)
-    given = {name: np.zeros((64, size), np.float32) for name, size in inputs.items()}
-    agreed = []
-    for _ in range(3 * settings.action_repeat):
-        given["observations"] = observations = rng.random(given["observations"].shape, np.float32)
-        found, *memory = session.run(None, given)
-        given |= dict(zip(["memory"], memory, strict=False))
-        everyone = observations[:, None].repeat(len(policy.actors), axis=1)
-        expected = original(everyone)[:, agent % len(policy.actors), : actor.outputs]
-        found = _one_hot(torch.tensor(found)).numpy() if policy.discrete else found
-        agreed.append(np.isclose(found, expected, TOLERANCE, TOLERANCE).all(axis=1))
+@torch.no_grad()
+def onnx_actor(player: Player) -> bytes:
+    """Checked over a few steps against what the game would get from the player, as in `act`."""
+    agent, translator = player.agent, player.translator()
+    width = player.recoding.raw_size if player.recoding else player.features
+    if agent and (player.memory_sizes or agent.masked):
+        width = agent.observation_size
+    graph, rng, agreed = _Graph(player, width), np.random.default_rng(0), []
+    model, session = _session(graph, graph.inputs, graph.outputs)
+    given = {name: rng.random((128, size), np.float32) for name, size in graph.inputs.items()}
+    lot, memory = given.get("sub_policy", 0), torch.zeros(128, sum(player.memory_sizes))
+    given |= {"memory": memory.numpy()} if player.memory_sizes else {}
+    for _ in range(3 * player.preprocessing.action_repeat):
+        rows = rng.uniform(0 if player.recoding else -2, 2, (128, width)).astype(np.float32)
+        if agent and agent.masked:
+            mask = rows[:, -player.outputs :]  # Each part keeps at least one legal choice.
+            mask[:] = (mask > 0) | (best_choices(mask, player.parts) > 0)
+        found = dict(
+            zip(graph.outputs, session.run(None, given | {"observations": rows}), strict=True)
+        )
+        given |= {"memory": found["next_memory"]} if player.memory_sizes else {}
+        noise = torch.tensor(found.get("noise", 0))
+        values, memory = player(torch.tensor(rows), memory, noise, torch.tensor(lot))
+        expected = player.own_action(values).numpy()
+        if translator:
+            natives = translator.natives(player.action(values).numpy(), rows)
+            expected = np.array([numbers_in(each) for each in natives])
+        own = found.get("choices", found["actions"])
+        tolerance = 0 if player.chooses else TOLERANCE * max(np.abs(expected).max(), 1)
+        agreed.append((np.abs(own - expected) <= tolerance).all(axis=1))
     _check(np.mean(agreed) > 0.97)  # Rounding can tip a choice between two equal actions.
     return model

@@ -1,13 +1,17 @@
 """From a folder or a pattern of names to the files that hold its actors."""
 
+import ast
+import os
 import re
+import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from tennis_lab.errors import WeightsError
-from tennis_lab.policies.state_dicts import is_played
+from tennis_lab.policies.state_dicts import Modules, is_played
 
-SUFFIXES = (".pth", ".pt", ".ckpt", ".tar", ".torch", ".pkl", ".dat", ".bin")
+SUFFIXES = (".pth", ".pt", ".ckpt", ".tar", ".torch", ".pkl", ".p", ".dat", ".bin")
 MOST_FILES, MOST_LISTED = 200, 12
 # What tells A's file from B's, in names that are otherwise the same.
 PAIRS = {("0", "1"), ("1", "2"), ("a", "b"), ("left", "right"), ("one", "two"), ("first", "second")}
@@ -74,3 +78,16 @@ def actor_files(files: Sequence[Path], agents_of: Callable[[Path], int], where: 
             f"There are {len(choices)} sets of actors in {where}. Name one: {listed}{more}"
         )
     return choices[0]
+
+
+def class_beside(path: Path, modules: Modules) -> str | None:
+    """FILE.py:CLASS for the nearest class to a weight file that makes its layers. None is imported."""
+    wanted, found = {name.removeprefix("module.").partition(".")[0] for name in modules}, []
+    files = [x for folder in (path.parent, path.parent / "..") for x in sorted(folder.glob("*.py"))]
+    for file in files[:MOST_FILES] if path.is_file() else ():
+        with suppress(SyntaxError, ValueError, OSError), warnings.catch_warnings(action="ignore"):
+            for node in ast.parse(file.read_bytes()).body:
+                made = {x.attr for x in ast.walk(node) if isinstance(x, ast.Attribute)}
+                if isinstance(node, ast.ClassDef) and is_played(node.name) and wanted <= made:
+                    found.append(f"{os.path.normpath(file)}:{node.name}")
+    return next(iter(found), None)

@@ -1,72 +1,92 @@
-"""A trained network as plain NumPy: a list of layers, whoever trained it."""
+"""The layers that a weight file can list, as PyTorch modules. What each means is written here."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
-import scipy  # It imports scipy.special only once that is used, which most runs never do.
+import torch
 from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
 
 Array = NDArray[np.float32]
 LEAKY_SLOPE, NORM_EPSILON = 0.01, 1e-5
-SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
-
-
-def _elu(x: Array, alpha: float = 1.0) -> Array:
-    return np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0)))
-
-
-def one_hot(x: Array) -> Array:
-    return np.eye(x.shape[-1], dtype=np.float32)[x.argmax(axis=-1)]
-
-
-ACTIVATIONS: dict[str, Callable[..., Array]] = {
-    "relu": lambda x: np.maximum(x, 0),
-    "leaky_relu": lambda x, slope=LEAKY_SLOPE: np.where(x > 0, x, slope * x),
-    "elu": _elu,
-    "selu": lambda x: SELU_SCALE * _elu(x, SELU_ALPHA),
-    "tanh": np.tanh,
-    "sigmoid": lambda x: 0.5 + 0.5 * np.tanh(0.5 * x),
-    "silu": lambda x: x * (0.5 + 0.5 * np.tanh(0.5 * x)),
-    "gelu": lambda x: 0.5 * x * (1 + scipy.special.erf(x * 0.5**0.5)),
-    "one_hot": one_hot,
-    "softmax": lambda x: scipy.special.softmax(x, axis=-1),
+ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
+    "relu": torch.relu,
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+    **{name: getattr(functional, name) for name in ("leaky_relu", "elu", "selu", "silu", "gelu")},
+    "softmax": lambda x: x.softmax(-1),
 }
-CHOOSING = ("one_hot", "softmax")  # The last layer of a discrete actor, after its logits.
-# "scale" is x * weight + bias, which is what batch norm does once training is over.
-# "expectation" takes logits for each action's atoms, and its weight is those atoms' values.
-WEIGHTED = ("linear", "scale", "layer_norm", "expectation")
-NOTHING = np.zeros(0, np.float32)
+WEIGHTED: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
+    "linear": functional.linear,
+    "scale": lambda x, weight, bias: x * weight + bias,  # As batch norm, once training is over.
+    "layer_norm": lambda x, weight, bias: functional.layer_norm(x, [len(bias)], weight, bias),
+    # From logits for each action's atoms. Its weight is those atoms' values.
+    "expectation": lambda x, atoms, bias: (
+        (x.reshape(-1, *atoms.shape).softmax(-1) * atoms).sum(-1) + bias
+    ),
+}
 
 
-@dataclass(frozen=True, eq=False)
-class Layer:
-    """One of WEIGHTED with its arrays, or one of ACTIVATIONS. `slope` is leaky ReLU's."""
+class Layer(nn.Module):
+    """One of WEIGHTED with copies of its arrays, or one of ACTIVATIONS. `slope` is leaky ReLU's."""
 
-    kind: str
-    weight: Array = field(default_factory=lambda: NOTHING)
-    bias: Array = field(default_factory=lambda: NOTHING)
-    slope: float = LEAKY_SLOPE
+    def __init__(self, kind: str, weight: Any = None, bias: Any = None, slope: float = LEAKY_SLOPE):
+        super().__init__()
+        self.kind, self.slope = kind, slope
+        self.shape: tuple[
+            int, ...
+        ] = ()  # Its outputs first and its inputs last, if it has weights.
+        if kind in WEIGHTED:
+            self.weight, self.bias = (
+                nn.Parameter(torch.as_tensor(x).detach().to("cpu", torch.float32, copy=True), False)
+                for x in (weight, bias)
+            )
+            self.shape = tuple(self.weight.shape)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.shape:
+            return WEIGHTED[self.kind](x, self.weight, self.bias)
+        activation = ACTIVATIONS[self.kind]
+        return activation(x, self.slope) if self.kind == "leaky_relu" else activation(x)
+
+    def extra_repr(self) -> str:
+        return f"{self.kind} {self.shape or ''}".strip()
+
+
+class Network(nn.ModuleList):
+    """Layers in a row. Padding beyond their `inputs` is ignored."""
+
+    def __init__(self, layers: Iterable[Any]) -> None:
+        super().__init__(layers)
+        shapes: list[Any] = [layer.shape for layer in self if layer.shape] or [(0,)]
+        self.inputs, self.outputs = shapes[0][-1], shapes[-1][0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._modules.values())
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x if x.shape[-1] == self.inputs else x[:, : self.inputs]
+        for layer in self:
+            x = layer.forward(x)  # Past the hooks, which take longer than a small layer.
+        return x
+
+    @torch.no_grad()
+    def of(self, inputs: Any) -> Array:
+        """The same from an array and as an array, with any leading axes."""
+        given = torch.tensor(np.asarray(inputs, np.float32))
+        return self(given.reshape(-1, given.shape[-1])).reshape(*given.shape[:-1], -1).numpy()
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """Its outputs first and its inputs last, or nothing if it takes any width."""
-        return self.weight.shape if self.kind in WEIGHTED else ()
+    def kinds(self) -> list[str]:
+        return [str(layer.kind) for layer in self]
 
-    def is_finite(self) -> bool:
-        return bool(np.isfinite(self.weight).all() and np.isfinite(self.bias).all())
 
-    def __call__(self, x: Array) -> Array:
-        if self.kind == "leaky_relu":
-            return ACTIVATIONS[self.kind](x, self.slope)
-        if self.kind == "linear":
-            return x @ self.weight.T + self.bias
-        if self.kind == "expectation":
-            probabilities = ACTIVATIONS["softmax"](x.reshape(*x.shape[:-1], *self.weight.shape))
-            return (probabilities * self.weight).sum(axis=-1) + self.bias
-        if self.kind == "layer_norm":
-            x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + NORM_EPSILON)
-        return x * self.weight + self.bias if self.kind in WEIGHTED else ACTIVATIONS[self.kind](x)
+def digest(networks: Iterable[nn.Module]) -> str:
+    arrays = (x.numpy().tobytes() for each in networks for x in each.state_dict().values())
+    return hashlib.sha256(b"".join(arrays)).hexdigest()[:12]
 
 
 def weighted_layer(own: dict[str, Array]) -> Layer:
@@ -79,29 +99,15 @@ def weighted_layer(own: dict[str, Array]) -> Layer:
     return Layer("linear" if own["weight"].ndim == 2 else "layer_norm", own["weight"], bias)
 
 
-def fold_scales(layers: list[Layer]) -> list[Layer]:
+def fold_scales(layers: Iterable[Any]) -> Network:
     """The same function, with each scaling merged into any linear layer beside it."""
-    folded: list[Layer] = []
+    folded: list[Any] = []
     for layer in layers:
-        last = folded[-1] if folded else Layer("")
-        if (last.kind, layer.kind) == ("linear", "scale"):
+        last = folded[-1] if folded else None
+        if last and (last.kind, layer.kind) == ("linear", "scale"):
             folded[-1] = Layer("linear", layer.weight[:, None] * last.weight, layer(last.bias))
-        elif last.kind == "scale" and layer.kind in ("linear", "scale"):
+        elif last and last.kind == "scale" and layer.kind in ("linear", "scale"):
             folded[-1] = Layer(layer.kind, layer.weight * last.weight, layer(last.bias))
         else:
             folded.append(layer)
-    return folded
-
-
-def sizes(layers: Sequence[Layer]) -> tuple[int, int]:
-    """How many numbers go in, and how many come out."""
-    shapes = [layer.shape for layer in layers if layer.shape]
-    return shapes[0][-1], shapes[-1][0]
-
-
-def through(layers: Sequence[Layer], inputs: Array) -> Array:
-    """What the network gives. Padding beyond its inputs is ignored."""
-    x = inputs[..., : sizes(layers)[0]]
-    for layer in layers:
-        x = layer(x)
-    return x
+    return Network(folded)

@@ -1,29 +1,31 @@
 """From whatever names some weights to a policy that plays them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tennis_lab.envs.installed import present_name
-from tennis_lab.envs.labels import split_label
-from tennis_lab.envs.registry import EnvSource, is_safe_to_open, spec_of
-from tennis_lab.errors import WeightsError, argument
+from tennis_lab.envs.game import Game, game_of, say_how_it_differs, trained_game
+from tennis_lab.envs.registry import EnvSource
+from tennis_lab.errors import WeightsError
 from tennis_lab.files import has_stamp, own_runs
 from tennis_lab.policies.finding import actor_files, files_meant
 from tennis_lab.policies.foreign import actors_in, foreign_policy
 from tennis_lab.policies.layers import Array
-from tennis_lab.policies.mixing import mixed
+from tennis_lab.policies.mixing import mixed, owners_named
 from tennis_lab.policies.modules import Model
-from tennis_lab.policies.own_class import game_for, modelled_policy
+from tennis_lab.policies.own_class import modelled_actors, modelled_policy
 from tennis_lab.policies.own_loop import actor_states, is_live, live_policy, saved_policy
+from tennis_lab.policies.passes import WIRINGS, words_of
 from tennis_lab.policies.policy import NetworkPolicy, Policy
 from tennis_lab.policies.weights import policy_from, read_tensors
 
+Env = EnvSource | Game | None
 Source = str | os.PathLike[str]
 WeightsSource = Any  # A `Source`, the helper's agents, an actor, a state dict, or a list of those.
 PolicySource = WeightsSource | Policy
@@ -52,11 +54,11 @@ def weights_path(source: str | os.PathLike[str]) -> Path:
 
 
 def _is_in_memory(source: Any) -> bool:
-    return isinstance(source, dict) or is_live(source)
+    return isinstance(source, dict | NetworkPolicy) or is_live(source)
 
 
 def _read(source: Any) -> tuple[Path, Any]:
-    if isinstance(source, dict):
+    if _is_in_memory(source):
         return Path(_shown(source)), source
     content = read_tensors(path := weights_path(source))
     if has_stamp(content, "checkpoint", path, WeightsError):
@@ -68,23 +70,24 @@ def _is_ours(path: Path, content: Any) -> bool:
     return has_stamp(content, "weights", path, WeightsError)
 
 
-def _agents_of(env: EnvSource | None, model: Model | None, path: Path) -> int:
+def _agents_of(game: Callable[[], Game | None], model: Model | None, path: Path) -> int:
     """How many files like this one make up a game's players."""
-    if _is_ours(*(file := _read(path))):
+    if _is_ours(*(file := _read(path))) or "networks 0" in getattr(file[1], "keys", tuple)():
         return 1
     if states := actor_states(file[1]):
-        game = saved_policy(file[1], path, None, model, env).likely_env or "tennis"
-        return 1 if "networks 0" in file[1] else len(spec_of(game).agents) // len(states)
+        return len(
+            (
+                game() or game_of(saved_policy(file[1], path, None, model).game or "tennis")
+            ).spec.agents
+        ) // len(states)
     if model is not None:
-        modelled_policy([file], model, game := game_for(file[1], env), play=False)
-        return len(spec_of(game).agents)
-    actors = actors_in(file[1], path, env, None)
-    return len(spec_of(actors.game).agents) // len(actors.networks)
+        return len(modelled_actors([file], model, game())[1].spec.agents)
+    actors = actors_in(file[1], path, game(), None)
+    return len(actors.game.spec.agents) // len(actors.networks)
 
 
-def _expanded(sources: list[Source], env: EnvSource | None, model: Model | None) -> list[Source]:
+def _expanded(sources: list[Source], agents_of: Callable[[Path], int]) -> list[Source]:
     """With folders and patterns opened, and the critics that a shell's *.pth brings passed over."""
-    agents_of = partial(_agents_of, env, model)
     expanded: list[Source] = []
     for source in sources:
         path = Path(source).expanduser()
@@ -108,52 +111,54 @@ def _expanded(sources: list[Source], env: EnvSource | None, model: Model | None)
     return [*actor_files(paths, agents_of, "these files")]
 
 
+def _own_policy(
+    source: Any, file: tuple[Path, Any], layers: Any, model: Any
+) -> NetworkPolicy | None:
+    """What we or the helper have made, in any form. Otherwise None."""
+    path, content = file
+    if isinstance(content, NetworkPolicy):
+        return replace(content)
+    if is_live(content):
+        return live_policy(content)
+    if _is_ours(path, content):  # A run that this process trained still has its networks and game.
+        policy = policy_from(content, path, model or getattr(source, "networks", None) or None)
+        return replace(policy, game=getattr(source, "game", None))
+    return saved_policy(content, path, layers, model) if actor_states(content) else None
+
+
 def _policies(
-    sources: Sequence[Source],
-    layers: str | None,
-    env: EnvSource | None,
-    model: Model | None,
-    together: bool,
+    sources: Sequence[Source], layers: Any, game: Callable[[], Any], model: Any, together: bool
 ) -> list[NetworkPolicy]:
     """One for each source. `together`, one author's files give one policy between them."""
-    files = [(Path(), None) if is_live(source) else _read(source) for source in sources]
-    together = together and not any(
-        x is None or _is_ours(path, x) or actor_states(x) for path, x in files
-    )
-    policies = []
-    for numbers in [range(len(files))] if together else [[x] for x in range(len(files))]:
-        group = [files[number] for number in numbers]
-        path, content = group[0]
-        if content is None:
-            policy = live_policy(sources[numbers[0]], env)
-        elif _is_ours(path, content):
-            # A run that this process trained still has its networks.
-            networks = model or getattr(sources[numbers[0]], "networks", None) or None
-            policy = policy_from(content, path, networks)
-        elif actor_states(content):
-            policy = saved_policy(content, path, layers, model, env)
-        elif model is not None:
-            policy = modelled_policy(group, model, game := game_for(content, env))
-            policy.likely_env = game
-        else:
-            actors = [actors_in(content, path, env, layers) for path, content in group]
-            if any(
-                each.shapes != actors[0].shapes or len(each.networks) > 1 for each in actors[1:]
-            ):
-                return _policies(sources, layers, env, model, together=False)
-            policy = foreign_policy(actors, layers)
-            policy.likely_env = actors[0].game
+    files = list(map(_read, sources))
+    own = [_own_policy(*each, layers, model) for each in zip(sources, files, strict=True)]
+    foreign = [file for file, policy in zip(files, own, strict=True) if policy is None]
+    together = together and len(foreign) == len(files)
+    if model is not None:
+        theirs = [
+            modelled_policy(x, model, game(), layers)
+            for x in ([foreign] if together else zip(foreign, strict=True))
+        ]
+    else:
+        actors = [actors_in(content, path, game(), layers) for path, content in foreign]
+        alike = all(x.shapes == actors[0].shapes and len(x.networks) == 1 for x in actors[1:])
+        theirs = [
+            foreign_policy(x, layers)
+            for x in ([actors] if together and alike else zip(actors, strict=True))
+        ]
+    policies = theirs if together else [theirs.pop(0) if x is None else x for x in own]
+    for source, policy in zip(sources, policies, strict=False):
         if not policy.is_finite():
-            shown = _shown(sources[numbers[0]])
-            raise WeightsError(f"{shown} holds NaN or infinite weights: its training diverged.")
-        policies.append(policy)
+            raise WeightsError(
+                f"{_shown(source)} holds NaN or infinite weights: its training diverged."
+            )
     return policies
 
 
 def load(
     *weights: WeightsSource,
     layers: str | None = None,
-    env: EnvSource | None = None,
+    env: Env = None,
     model: Model | None = None,
 ) -> NetworkPolicy:
     """The policy in our file, a run folder, shipped weights by name, or other people's files.
@@ -166,7 +171,7 @@ def load(
     their game if it is none of the course's. `model` is the class
     of a network that is stored as a state dict, or "FILE.py:CLASS".
     """
-    if layers and model:
+    if model and not set(words_of(layers)) <= WIRINGS.keys():
         raise WeightsError("layers and model each state the forward pass. Give one of them.")
     if any(given is None for given in weights):
         raise WeightsError("There are no weights here, only None. Did loading them fail?")
@@ -179,27 +184,31 @@ def load(
     ]
     if not sources:
         raise WeightsError("Name at least one weight file.")
-    for source in (x for x in sources if callable(x) and not is_live(x)):
+    for source in (x for x in sources if callable(x) and not _is_in_memory(x)):
         raise WeightsError(
             f"This {type(source).__name__} carries no normaliser. Give the whole agent.actor, or "
             "save its state dict and name its class as model."
         )
     patterns, named = zip(*map(_pattern_and_path, sources), strict=True)
-    paths = (
-        list(named)
-        if any(patterns) or any(map(_is_in_memory, named))
-        else _expanded(list(named), env, model)
-    )
-    policies = _policies(paths, layers, env, model, together=not any(patterns))
+    game: Any = cache(lambda: env and game_of(env))  # Our own files need none until they play.
+    paths = list(named)
+    if not any(patterns) and not any(map(_is_in_memory, named)):
+        paths = _expanded(paths, partial(_agents_of, game, model))
+    policies = _policies(paths, layers, game, model, together=not any(patterns))
     policy = policies[0]
     if len(policies) > 1 or any(patterns):
-        policy = mixed(policies, patterns if any(patterns) else [None] * len(policies))
-        policy.likely_env = policies[0].likely_env
+        policy = mixed(
+            policies, owners_named(policies, patterns if any(patterns) else [None] * len(policies))
+        )
     policy.source = " and ".join(map(_shown, paths))
+    if env and not policy.env:
+        policy = replace(policy, game=game()).fitted_to(game().spec)
     return policy
 
 
 def _shown(source: Any) -> str:
+    if isinstance(source, NetworkPolicy):
+        return source.source or "a policy"
     if _is_in_memory(source):
         return f"the live {type(source).__name__}" if is_live(source) else "the state dict"
     path = weights_path(source)
@@ -219,17 +228,17 @@ def playable(
     weights: Sequence[PolicySource],
     layers: str | None,
     batched: bool,
-    env: EnvSource | None,
+    env: Env,
     model: Model | None = None,
 ) -> Policy:
     """A policy for a batch of environments, from a function or from what `load` takes."""
-    named = [given for given in weights if is_live(given) or not callable(given)]
+    named = [given for given in weights if _is_in_memory(given) or not callable(given)]
     if len(named) == len(weights):
         return load(*named, layers=layers, env=env, model=model)
     policy = weights[0]
     if len(weights) > 1 or not callable(policy):
         raise WeightsError("Give one function for all the agents, or weight files alone.")
-    if batched or isinstance(policy, NetworkPolicy):
+    if batched:
         return policy
     if hasattr(policy, "reset"):
         raise WeightsError("A policy with memory must be batched, to keep environments apart.")
@@ -241,23 +250,17 @@ def playable(
     return one_by_one
 
 
-def source_of(policy: Policy) -> str:
+def played_by(policy: Policy) -> str:
     """Whose play a score or an animation shows."""
     if isinstance(policy, NetworkPolicy):
         return policy.source
     return f"the function {getattr(policy, '__name__', type(policy).__name__)}"
 
 
-def env_for(policy: Policy) -> EnvSource:
-    """The game that a policy plays when none is named."""
-    trained_on = policy.env if isinstance(policy, NetworkPolicy) else None
-    if trained_on and not is_safe_to_open(trained_on):
-        present = present_name(split_label(trained_on)[0])
-        flag = argument("env", present or trained_on)
-        advice = "from Python" if trained_on.startswith("factory:") else f"if it is yours: {flag}"
-        advice = f"by its present name: {flag}" if present else advice
-        raise WeightsError(
-            f"These weights were trained on {trained_on}, which a stored file may not import or "
-            f"launch. Give that as env, {advice}"
-        )
-    return trained_on or getattr(policy, "likely_env", None) or "tennis"
+def game_for(policy: Policy, env: Env, episode_steps: int | None = None) -> tuple[Game, str]:
+    """The game that a policy plays, and how it differs from the one that it was trained on."""
+    record, own = (policy.record, policy.game) if isinstance(policy, NetworkPolicy) else ({}, None)
+    game = trained_game(record, env or own) if record else game_of(env or own or "tennis")
+    if episode_steps not in (None, game.spec.time_limit):
+        game = replace(game, episode_steps=episode_steps, solved_at=None)
+    return game, say_how_it_differs(record, game.record()) if record else ""

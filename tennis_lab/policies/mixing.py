@@ -1,59 +1,18 @@
 """One policy out of several: agents or teams that learnt apart, put in one game."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import replace
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from tennis_lab.envs.contract import EnvSpec
+from tennis_lab.envs.game import say_how_it_differs
 from tennis_lab.envs.labels import agents_named
 from tennis_lab.errors import WeightsError
-from tennis_lab.policies.layers import Array
 from tennis_lab.policies.policy import NetworkPolicy
-from tennis_lab.policies.preprocessing import Preprocessing
 
 
-class MixedPolicy(NetworkPolicy):
-    """Policies that differ in preprocessing or sampling. Each is asked for its own agents."""
-
-    def __init__(self, whole: NetworkPolicy, parts: Sequence[NetworkPolicy], owners: list[int]):
-        self.parts, self.owners = parts, owners
-        super().__init__(*(getattr(whole, field.name) for field in fields(whole)))
-
-    def __call__(self, observations: ArrayLike) -> Array:
-        each = [part(observations) for part in self.parts]
-        return np.stack([each[owner][..., i, :] for i, owner in enumerate(self.owners)], axis=-2)
-
-    def sampling(self, sampled: bool) -> NetworkPolicy:
-        whole = MixedPolicy(self, [part.sampling(sampled) for part in self.parts], self.owners)
-        whole.sampled = sampled
-        return whole
-
-    def seed(self, seed: int) -> None:
-        for number, part in enumerate(self.parts):
-            part.seed(seed + number)
-
-    def reset(self, beginning: ArrayLike = True) -> None:
-        for part in self.parts:
-            part.reset(beginning)
-
-    def played(self, actions: ArrayLike) -> None:
-        for part in self.parts:
-            part.played(actions)
-
-    def check_fits(self, spec: EnvSpec) -> None:
-        self._specs = spec.agents
-        for part in self.parts:
-            part.check_fits(spec)
-
-
-def _owners(policies: Sequence[NetworkPolicy], patterns: Sequence[str | None]) -> list[int]:
-    """For each agent, the number of the policy that plays it."""
-    whole = max(policies, key=lambda policy: (len(policy.actors), len(policy.agents)))
-    count = len(whole.actors) if len(whole.actors) > 1 else len(policies)
-    if any(len(policy.actors) not in (1, count) for policy in policies):
-        raise WeightsError("These weights are for games with different numbers of agents.")
+def owners_named(policies: Sequence[NetworkPolicy], patterns: Sequence[str | None]) -> list[int]:
+    """For each agent, the number of the policy that plays it. `patterns` are the user's words."""
+    whole = _fullest(policies)
+    count = len(whole.agents) or (len(whole.players) if len(whole.players) > 1 else len(policies))
     if not any(patterns):
         if len(policies) == count:
             return list(range(count))
@@ -76,37 +35,23 @@ def _owners(policies: Sequence[NetworkPolicy], patterns: Sequence[str | None]) -
     return [owners[agent] for agent in range(len(names))]
 
 
-def mixed(policies: Sequence[NetworkPolicy], patterns: Sequence[str | None]) -> NetworkPolicy:
-    """`patterns` says which agents each policy plays, where the user has said."""
-    if len(games := {policy.env for policy in policies if policy.env}) > 1:
+def _fullest(policies: Sequence[NetworkPolicy]) -> NetworkPolicy:
+    """The first of those that say most of their game."""
+    if len(games := {x.record.get("name", x.env) for x in policies if x.env}) > 1:
         raise WeightsError(f"These weights are for different games: {', '.join(sorted(games))}.")
-    owners = _owners(policies, patterns)
-    players = [(agent, policies[owner]) for agent, owner in enumerate(owners)]
-    ensemble_actors = [
-        policy.ensemble_actors[agent] if policy.ensemble_actors else [] for agent, policy in players
-    ]
+    return max(policies, key=lambda x: (bool(x.env), len(x.agents), len(x.players)))
+
+
+def mixed(policies: Sequence[NetworkPolicy], owners: Sequence[int]) -> NetworkPolicy:
+    """Each agent keeps the player that its owner has for it, with that one's own preprocessing."""
+    whole = _fullest(policies)
+    policies = [each.in_order(whole.agents) for each in policies]
+    if any(len(each.players) not in (1, len(owners)) for each in policies):
+        raise WeightsError("These weights are for games with different numbers of agents.")
+    for other in (x for x in policies if x.env):
+        say_how_it_differs(other.record, whole.record, "some of the weights")
     # Teammates from one run still draw together, and apart from those of another run.
-    teams = [
-        (owners[agent], policy.sides[agent] if policy.ensemble_actors else 0)
-        for agent, policy in players
-    ]
-    sigmas = [x.sigmas[agent % len(x.sigmas)] for agent, x in players if x.sigmas]
-    whole = NetworkPolicy(
-        [policy.actor(agent) for agent, policy in players],
-        next(iter(games), None),
-        preprocessing=next(
-            (each.preprocessing for each in policies if each.preprocessing != Preprocessing()),
-            Preprocessing(),
-        ),
-        discrete=policies[0].discrete,
-        ensemble_actors=ensemble_actors if any(ensemble_actors) else [],
-        sides=[sorted(set(teams)).index(team) for team in teams],
-        agents=max((policy.agents for policy in policies), key=len),
-        spaces=max((policy.spaces for policy in policies), key=len),
-        sigmas=sigmas if len(sigmas) == len(players) else None,
-        sampled=any(policy.sampled for policy in policies),
-    )
-    alike = all(
-        (x.preprocessing, x.sampled) == (whole.preprocessing, whole.sampled) for x in policies
-    )
-    return whole if alike else MixedPolicy(whole, policies, owners)
+    teams = [(x, policies[x].sides[i] if policies[x].sides else 0) for i, x in enumerate(owners)]
+    players = [policies[owner].player(agent) for agent, owner in enumerate(owners)]
+    sides = [sorted(set(teams)).index(team) for team in teams]
+    return replace(whole, players=players, origin={}, sides=sides)

@@ -6,19 +6,17 @@ import pkgutil
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 import tennis_agents as helper
 from tennis_lab.envs.labels import split_label
 from tennis_lab.errors import WeightsError, argument
-from tennis_lab.policies.layers import Array, Layer
+from tennis_lab.policies.layers import Layer
 from tennis_lab.policies.operations import OperationList, operations_of
 from tennis_lab.policies.tracing import probe, traced
 from tennis_lab.provenance.references import Reference, label_of, resolve
@@ -38,56 +36,47 @@ ROLES = {
 WIDTHS = re.compile(r"hid|unit|fc|width|layer|node|neuron|^[hl]\d", re.IGNORECASE)
 
 
-@dataclass(frozen=True, eq=False)
 class ModuleLayer(Layer):
-    """A whole PyTorch network as one layer. With `logits`, it stops short of its last tanh."""
+    """A copy of a whole network as one layer. With `logits`, it stops short of its last tanh.
 
-    network: nn.Module = field(default_factory=nn.Identity)
-    inputs: int = 0
-    logits: bool = False
-    hidden: Any = None  # The third argument that built it, where we know: widths, or settings.
+    `hidden` is the third argument that built it, where we know: widths, or settings.
+    """
 
-    @classmethod
-    def of(cls, network: nn.Module, inputs: int, logits: bool = False, hidden: Any = None) -> Layer:
+    def __init__(self, network: nn.Module, inputs: int, logits: bool = False, hidden: Any = None):
+        super().__init__("module")
         # Gradients, and results that `forward` has kept on the module, cannot all be copied.
         held = [x for each in network.modules() for x in vars(each).values() if torch.is_tensor(x)]
-        own = copy.deepcopy(network, {id(x): x.detach().clone() for x in held})
-        own.cpu().eval().requires_grad_(False).zero_grad()
-        return cls("module", network=own, inputs=inputs, logits=logits, hidden=hidden)
+        self.network = copy.deepcopy(network, {id(x): x.detach().clone() for x in held})
+        self.network.cpu().eval().requires_grad_(False).zero_grad()
+        self.inputs, self.logits, self.hidden = inputs, logits, hidden
+        self.shape = self.examples().shape[-1], inputs
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        if "outputs" not in vars(self):
-            vars(self)["outputs"] = self(probe(self.inputs)).shape[-1]
-        return vars(self)["outputs"], self.inputs
-
-    def is_finite(self) -> bool:
-        return all(bool(each.isfinite().all()) for each in self.network.parameters())
-
-    @torch.no_grad()
-    def __call__(self, x: Array) -> Array:
-        flat = torch.tensor(x, dtype=torch.float32).reshape(-1, self.inputs)
-        outputs = helper.through_tanh(self.network, flat)[1] if self.logits else self.network(flat)
+    def forward(self, x: Tensor) -> Tensor:
+        outputs = helper.through_tanh(self.network, x)[1] if self.logits else self.network(x)
         if not isinstance(outputs, Tensor):
             raise WeightsError(
                 f"{type(self.network).__name__}.forward must return one tensor of actions, "
                 f"not a {type(outputs).__name__}."
             )
-        return outputs.numpy().reshape(*x.shape[:-1], -1)
+        return outputs.reshape(x.shape[0], -1)
+
+    @torch.no_grad()
+    def examples(self) -> Tensor:
+        """A few outputs, by which a class with another `forward` is found out."""
+        with torch.random.fork_rng(devices=[]):
+            return self(torch.from_numpy(probe(self.inputs)))
 
     def as_layers(self) -> list[Layer] | None:
         return without_tanh(traced(self.network, self.inputs), self.logits)
 
     def stored(self) -> dict[str, Any]:
-        """With inputs and their outputs, so that a class with another `forward` is found out."""
-        inputs = probe(self.inputs)
         return {
             "class": label_of(type(self.network)),
             "state_dict": dict(self.network.state_dict()),
             "logits": self.logits,
             "hidden": self.hidden,
-            "inputs": torch.tensor(inputs),
-            "outputs": torch.tensor(self(inputs)),
+            "inputs": torch.from_numpy(probe(self.inputs)),
+            "outputs": self.examples(),
             "operations": operations_of(self.network, self.inputs),
         }
 
@@ -117,7 +106,7 @@ def layers_of(network: Any, inputs: int, logits: bool = False, hidden: Any = Non
     is_known = type(network) is nn.Sequential or label_of(type(network)) in OUR_CLASSES
     if is_known and (layers := traced(network, inputs)):
         return without_tanh(layers, logits) or layers
-    return [ModuleLayer.of(network, inputs, logits, hidden)]
+    return [ModuleLayer(network, inputs, logits, hidden)]
 
 
 def _by_name(
@@ -254,15 +243,15 @@ def layer_from(stored: dict[str, Any], model: Model | None) -> Layer:
             f"These weights need their network's class, {stored['class']}, which a file may not "
             f"import. Name it: {argument('model', f'FILE.py:{name}')}"
         )
-    inputs, outputs = stored["inputs"].numpy(), stored["outputs"].numpy()
+    inputs, outputs = stored["inputs"], stored["outputs"]
     if listed:
         network: nn.Module = OperationList(**stored["operations"])
     else:
         source = pkgutil.resolve_name(stored["class"]) if model is None else model
         sizes = inputs.shape[1], outputs.shape[1] // _atoms(stored["hidden"])
         network = rebuilt(source, stored["state_dict"], *sizes, stored["hidden"])
-    layer = ModuleLayer.of(network, inputs.shape[1], stored["logits"], stored["hidden"])
-    if not np.allclose(layer(inputs), outputs, rtol=1e-3, atol=1e-3 * np.abs(outputs).max()):
+    layer = ModuleLayer(network, inputs.shape[1], stored["logits"], stored["hidden"])
+    if not torch.allclose(layer(inputs), outputs, 1e-3, 1e-3 * float(outputs.abs().max())):
         raise WeightsError(
             f"{type(network).__name__} takes these weights, but does not compute what "
             f"{stored['class']} did when they were saved. Give the class as it was then."

@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
-from tennis_lab.policies.tracing import QUESTIONS, RESHAPES, probe
+from tennis_lab.policies.tracing import RESHAPES, calls_of, probe
 
 SPACES = {"functional": functional, "Tensor": Tensor, "torch": torch}
 OPERATORS = ("__getitem__", "__pow__", "__rsub__", "__rdiv__", "__matmul__", "expand", *RESHAPES)
@@ -54,18 +53,6 @@ class OperationList(nn.Module):
         return values[-1]
 
 
-class _Calls(TorchFunctionMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.calls: list[Any] = []
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result, name = func(*args, **kwargs or {}), getattr(func, "__name__", "")
-        if name not in QUESTIONS or isinstance(result, Tensor):
-            self.calls.append((func, name, args, kwargs or {}, result))
-        return result
-
-
 @torch.no_grad()
 def operations_of(network: nn.Module, inputs: int) -> dict[str, Any] | None:
     """The arguments of an `OperationList` that equals it, or None if there is none."""
@@ -85,10 +72,9 @@ def operations_of(network: nn.Module, inputs: int) -> dict[str, Any] | None:
         raise ValueError
 
     with torch.random.fork_rng(devices=[]):
-        with _Calls() as seen:
-            network(sample)
+        calls, _ = calls_of(network, sample)
         try:
-            for function, name, arguments, options, result in seen.calls:
+            for function, name, arguments, options, result in calls:
                 (space, *_) = (x for x in SPACES if function_named(x, name) is function)
                 operations.append(
                     (space, name, written(arguments), {k: written(x) for k, x in options.items()})

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tennis_lab.envs.registry import EnvSource, spec_of
-from tennis_lab.errors import WeightsError
-from tennis_lab.policies.foreign import COURSE_GAMES, chosen_reading, possible_sizes, wirings
+from tennis_lab.envs.game import Game
+from tennis_lab.errors import WeightsError, argument
+from tennis_lab.policies.foreign import candidates, possible_sizes, settled, wirings
 from tennis_lab.policies.layers import Layer
 from tennis_lab.policies.modules import Model, ModuleLayer, rebuilt
+from tennis_lab.policies.passes import words_of
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.state_dicts import is_played, linear, modules_in, tensor_dicts
-from tennis_lab.policies.trials import Trials
 
 logger = logging.getLogger("tennis_lab")
 
@@ -56,21 +56,17 @@ def _playing(network: nn.Module, inputs: int, outputs: int) -> list[Layer]:
             logger.warning(
                 "This class draws its actions at random, so its score includes that noise."
             )
-    return [ModuleLayer.of(network, inputs)]
+    return [ModuleLayer(network, inputs)]
 
 
-def game_for(content: Any, env: EnvSource | None) -> EnvSource:
-    """The game whose observation some layer takes."""
-    widths = {x[0] for _, own in tensor_dicts(content) for x in linear(modules_in(own)).values()}
-    fitting = (x for x in COURSE_GAMES if spec_of(x).observation_sizes[0] in widths)
-    return env or next(fitting, "tennis")
-
-
-def modelled_policy(
-    files: Sequence[tuple[Path, Any]], model: Model, game: EnvSource, play: bool = True
-) -> NetworkPolicy:
-    """The actors in these files' contents, in their stored order."""
-    spec, actors = spec_of(game), []
+def modelled_actors(
+    files: Sequence[tuple[Path, Any]], model: Model, given: Game | None
+) -> tuple[list[list[Layer]], Game]:
+    """The actors in these files in their stored order, and the game whose observation they take."""
+    dicts, games = tensor_dicts(files[0][1]), candidates(given)
+    taken = {shape[0] for _, own in dicts for shape in linear(modules_in(own)).values()}
+    game = next((x for x in games if x.spec.observation_sizes[0] in taken), games[0])
+    spec, actors = game.spec, []
     for path, content in files:
         found, refusal = dict(tensor_dicts(content)), WeightsError(f"{path} holds no state dict.")
         own = []
@@ -90,8 +86,17 @@ def modelled_policy(
         if not own:
             raise refusal
         actors += own
-    if len(readings := list(wirings(actors, spec))) == 1 or not play:
-        return readings[0].policy
-    for reading in readings:
-        reading.label = f"its class{reading.label}"
-    return chosen_reading(readings, Trials(game), " and ".join(x.name for x, _ in files))[0].policy
+    return actors, game
+
+
+def modelled_policy(
+    files: Sequence[tuple[Path, Any]], model: Model, given: Game | None, layers: str | None
+) -> NetworkPolicy:
+    actors, game = modelled_actors(files, model, given)
+    readings, label = (
+        list(wirings(actors, game, words_of(layers))),
+        " and ".join(x.name for x, _ in files),
+    )
+    return settled(
+        readings, game, label, f"give one of those as {argument('layers')} beside the class"
+    )

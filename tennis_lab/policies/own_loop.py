@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, nn
 
 import tennis_agents as helper
-from tennis_lab.envs.registry import EnvSource, spec_of
+from tennis_lab.envs.registry import GAMES
 from tennis_lab.errors import WeightsError, argument
 from tennis_lab.policies import passes
-from tennis_lab.policies.foreign import COURSE_GAMES, words_of
-from tennis_lab.policies.layers import Layer, fold_scales, sizes
+from tennis_lab.policies.foreign import COURSE_GAMES
+from tennis_lab.policies.layers import Layer, fold_scales
 from tennis_lab.policies.modules import CHECK, Model, layers_of, rebuilt, scaling_of
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.state_dicts import is_played, linear, modules_in, tensor_dicts
@@ -32,21 +32,21 @@ def is_live(thing: Any) -> bool:
     return hasattr(thing, "normaliser") and hasattr(thing, "actors")
 
 
-def _policy(actors: list[list[Layer]], env: EnvSource | None) -> NetworkPolicy:
-    specs = {game: spec_of(game) for game in COURSE_GAMES}
-    fitting = [
-        k
-        for k, x in specs.items()
-        if (x.observation_sizes[0], x.action_sizes[0]) == sizes(actors[0])
-    ]
-    return NetworkPolicy(list(map(fold_scales, actors)), likely_env=env or [*fitting, None][0])
+def _policy(actors: list[list[Layer]]) -> NetworkPolicy:
+    """Its game is the one of the course's that its sizes fit, if there is one."""
+    policy = NetworkPolicy(list(map(fold_scales, actors)))
+    for name in COURSE_GAMES:
+        agent, player = GAMES[name].spec.agents[0], policy.players[0]
+        if (agent.observation_size, agent.action_size) == (player.inputs, player.outputs):
+            policy.game = name
+    return policy
 
 
-def live_policy(thing: Any, env: EnvSource | None) -> NetworkPolicy:
+def live_policy(thing: Any) -> NetworkPolicy:
     """A copy of how it plays now."""
     is_network = isinstance(thing, nn.Module)
     actors: Any = [getattr(thing, "actor", thing)] if is_network else thing.actors()
-    policy = _policy([layers_of(actor, len(actor.normaliser.mean)) for actor in actors], env)
+    policy = _policy([layers_of(actor, len(actor.normaliser.mean)) for actor in actors])
     if not is_network:
         given = probe(thing.normaliser.mean.size).reshape(-1, *thing.normaliser.mean.shape)
         given = given / thing.normaliser.scale + thing.normaliser.mean
@@ -106,11 +106,11 @@ def _in_order(names: Collection[str], path: Path) -> list[str]:
 
 
 def saved_policy(
-    content: Any, path: Path, layers: str | None, model: Model | None, env: EnvSource | None
+    content: Any, path: Path, layers: str | None, model: Model | None
 ) -> NetworkPolicy:
     states = actor_states(content)
     actors = [_actor(states[name], path, layers, model) for name in _in_order(states, path)]
-    policy = _policy(actors, env)
+    policy = _policy(actors)
     if "sizes" in content and "examples" in content:  # As `MADDPG.save` writes them.
         _check_actions(policy, *content["examples"])
     return policy
@@ -119,8 +119,8 @@ def saved_policy(
 def _actor(state: dict[str, Tensor], path: Path, layers: Any, model: Any) -> list[Layer]:
     mean, scale, saved_actions = state[MEAN], state[SCALE], state.get(CHECK)
     if layers:
-        scaling = Layer("scale", scale.numpy(), (-mean * scale).numpy())
-        return [scaling, *passes.layers_for(words_of(layers), modules_in(state), str(path))]
+        scaling = Layer("scale", scale, -mean * scale)
+        return [scaling, *passes.layers_for(passes.words_of(layers), modules_in(state), str(path))]
     remedy = f"Name its class: {argument('model', 'FILE.py:Actor')}"
     inner = {k.removeprefix("network."): x for k, x in state.items() if k.startswith("network.")}
     if inner and model is None and saved_actions is not None:

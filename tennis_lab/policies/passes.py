@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tennis_lab.errors import WeightsError, suggestion
-from tennis_lab.policies.layers import ACTIVATIONS, WEIGHTED, Layer, weighted_layer
+from tennis_lab.policies.layers import ACTIVATIONS, Layer, weighted_layer
 from tennis_lab.policies.state_dicts import Modules, has_statistics, linear, norms, was_trained
 
 ACTIVATION_COSTS = {"relu": 0, "leaky_relu": 1.5, "elu": 3, "tanh": 3, "selu": 3.5}
@@ -22,11 +22,17 @@ MOST_CHAINS, MOST_PLACEMENTS, MOST_SEARCHED = 4, 24, 5000
 VALUE = re.compile(r"val|(\b|_)v(\b|_|\d|f)|\dv\b|std|sigma|var(\b|_|i)|log(?!it)", re.IGNORECASE)
 ACTION = re.compile(r"adv|act|policy|(\b|_)(pi|mu|a)(\b|_|\d)|mean", re.IGNORECASE)
 SLOPE = re.compile(r"leaky_relu[:=(]([^)]*)\)?", re.IGNORECASE)
+# Words that say what an actor is fed, where that is not its own observation, and their costs.
+WIRINGS = {"newest_frame": 0, "oldest_frame": 1, "both": 0, "own_first": 1}
 
 
 class Pass(NamedTuple):
     words: tuple[str, ...]
     cost: float = 0
+
+
+def words_of(layers: str | None) -> list[str]:
+    return re.findall(r"[^,\s]+", layers or "")
 
 
 def matches(name: str, modules: Modules) -> list[str]:
@@ -58,9 +64,7 @@ def _layer(word: str, modules: Modules, label: str) -> Layer:
 def layers_for(words: Sequence[str], modules: Modules, label: str) -> list[Layer]:
     """The pass as layers, refused unless their sizes chain."""
     layers = [_layer(word, modules, label) for word in words]
-    weighted = [
-        (word, x.weight) for word, x in zip(words, layers, strict=True) if x.kind in WEIGHTED
-    ]
+    weighted = [(word, x.weight) for word, x in zip(words, layers, strict=True) if x.shape]
     if not any(weight.ndim == 2 for _, weight in weighted):
         raise WeightsError(f"These layers do not fit {label}: they include no linear layer.")
     for (before, gives), (after, takes) in itertools.pairwise(weighted):
@@ -108,8 +112,7 @@ def _placements(modules: Modules, chain: Sequence[str]) -> list[Pass]:
     """Where each norm in use could stand. A * marks each hidden activation."""
     shapes = linear(modules)
     slots = [("input", shapes[chain[0]][0])]
-    slots += [(side, shapes[x][1]) for x in chain[:-1] for side in ("before", "after")]
-    slots.append(("output", shapes[chain[-1]][1]))
+    slots += [(side, shapes[x][1]) for x in chain for side in ("before", "after")]
     used = {k: width for k, width in norms(modules).items() if was_trained(modules[k])}
     choices = [[i for i, slot in enumerate(slots) if slot[1] == x] + [-1] for x in used.values()]
     found = []
@@ -118,7 +121,7 @@ def _placements(modules: Modules, chain: Sequence[str]) -> list[Pass]:
         alike = [[at for at in placed if slots[at][1] == width] for width in set(used.values())]
         if len(placed) < sum(at >= 0 for at in places) or any(x != sorted(x) for x in alike):
             continue
-        sides = [slots[at][0] for at in placed if slots[at][0] in ("before", "after")]
+        sides = [slots[at][0] for at in placed if at]
         depths = [(at + 1) // 2 for at in placed]
         cost = UNUSED_NORM * sum(
             at < 0 and len(x) > 1 for at, x in zip(places, choices, strict=True)
@@ -132,7 +135,8 @@ def _placements(modules: Modules, chain: Sequence[str]) -> list[Pass]:
         )
         words = [placed.get(0)]
         for depth, name in enumerate(chain):
-            hidden = depth < len(chain) - 1
+            # The last layer has an activation only where a norm follows that.
+            hidden = depth < len(chain) - 1 or 2 * depth + 2 in placed
             words += [name, placed.get(2 * depth + 1), *["*", placed.get(2 * depth + 2)] * hidden]
         total = cost + cost_of_mixing + 0.5 * misnumbered + 0.3 * ("after" in sides)
         found.append(Pass(tuple(filter(None, words)), total))

@@ -1,245 +1,250 @@
-"""Trained actors, playing a batch of games."""
+"""Trained players together, playing a batch of games."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
 
-from tennis_lab.envs.contract import AgentSpec, EnvSpec, best_choices
+from tennis_lab.envs.contract import AgentSpec, EnvSpec
+from tennis_lab.envs.game import Record
 from tennis_lab.errors import WeightsError
-from tennis_lab.policies.layers import CHOOSING, Array, Layer, one_hot, sizes, through
-from tennis_lab.policies.memory import Frames, Hold
-from tennis_lab.policies.preprocessing import Preprocessing
+from tennis_lab.policies.layers import Array, Network
+from tennis_lab.policies.player import Player
 
 # Any function from observations (environment, agent, feature) to actions. If it has a `reset`
 # method, that is called with one flag for each environment, true where an episode begins.
 Policy = Callable[[Array], ArrayLike]
 
 
-def _outputs(actor: list[Layer], inputs: Array, logits: bool) -> Array:
-    return through(actor[:-1] if logits and actor[-1].kind in CHOOSING else actor, inputs)
+@dataclass(eq=False, repr=False)
+class NetworkPolicy(nn.Module):
+    """A `Player` or a list of layers for each agent, or one for all. It takes raw observations.
 
-
-@dataclass(eq=False)
-class NetworkPolicy:
-    """One actor for each agent, or one for all of them. It takes raw observations.
-
-    With `discrete`, an actor gives each action's value, and the policy plays the best, one-hot.
     With preprocessing that remembers, or an ensemble, call `reset` where an episode begins.
     """
 
-    actors: list[list[Layer]]
+    players: Sequence[Any]
     env: str | None = None  # None for other people's files, which do not say.
     origin: dict[str, Any] = field(default_factory=dict)
-    preprocessing: Preprocessing = field(default_factory=Preprocessing)
-    discrete: bool = False
-    ensemble_actors: list[list[list[Layer]]] = field(default_factory=list)  # All but the first.
     sides: list[int] = field(default_factory=list)  # Teammates have the same, and draw together.
     agents: list[str] = field(default_factory=list)  # Their names.
+    record: Record = field(default_factory=dict)  # Of the game that it was trained on.
     source: str = ""  # Where `load` found it.
-    likely_env: Any = None  # For other people's files, the game that their sizes fit.
-    spaces: list[Any] = field(default_factory=list)  # Each agent's, in an outside game.
-    # For a stochastic policy: each agent's sigma for each continuous action, or nothing if its
-    # outputs are logits. None for any other policy.
-    sigmas: list[list[float]] | None = None
-    sampled: bool = False  # Whether actions are drawn from it, or are the likeliest.
+    game: Any = None  # Its game, where this process has that or has had to work it out.
 
     def __post_init__(self) -> None:
-        self._hold = Hold(self.preprocessing.action_repeat)
-        self._frames = Frames(self.preprocessing, 0)
-        self._specs: Sequence[AgentSpec] = [each.spec for each in self._translators()]
+        nn.Module.__init__(self)
+        self.players = [x if isinstance(x, Player) else Player([x]) for x in self.players]
+        self.members = nn.ModuleList(self.players)
+        self.record = self.record or ({"env": self.env} if self.env else {})
         self.seed(0)
 
-    def _translators(self) -> list[Any]:
-        if not self.spaces:
-            return []
-        from tennis_lab.envs.spaces import Translator  # Gymnasium is slow to import.
+    def player(self, agent: int) -> Player:
+        return self.players[agent if len(self.players) > 1 else 0]
 
-        return list(map(Translator.from_description, self.agents, self.spaces))
+    @property
+    def actors(self) -> list[Network]:
+        return [player.networks[0] for player in self.players]
+
+    @property
+    def is_stochastic(self) -> bool:
+        return any(player.sigmas is not None for player in self.players)
+
+    @property
+    def sampled(self) -> bool:
+        return any(player.sampled for player in self.players)
+
+    @cached_property
+    def is_shared(self) -> bool:
+        first, *others = (player.likeness() for player in self.players)
+        return all(each == first for each in others)
+
+    def sampling(self, sampled: bool) -> "NetworkPolicy":
+        players = [replace(x, sampled=sampled and x.sigmas is not None) for x in self.players]
+        return replace(self, players=players)
+
+    def is_finite(self) -> bool:
+        return all(np.isfinite(each.numpy()).all() for each in self.parameters())
+
+    # Playing
+
+    def seed(self, seed: int) -> None:
+        """Fix which sub-policies an ensemble draws, and which actions are sampled."""
+        self._generator = torch.Generator().manual_seed(seed)
+        self._state: dict[Any, Tensor] = {}  # Each group's memory, and the ensembles' "lots".
+
+    def reset(self, beginning: ArrayLike = True) -> None:
+        """Forget the past where an episode begins: a flag for each environment, or for all."""
+        for name, state in self._state.items():
+            if np.size(beginning) in (1, len(state)):
+                rows = torch.tensor(np.broadcast_to(beginning, len(state)), dtype=torch.bool)
+                state[rows] = self._lots(*state[rows].shape) if name == "lots" else 0
+
+    def played(self, actions: ArrayLike) -> None:
+        """Say so if other actions were played than those just given."""
+        for number, (player, agents) in enumerate(self._groups):
+            if number in self._state:
+                own = np.array(actions, np.float32)[:, agents, : player.outputs]
+                self._state[number][..., 1 : 1 + player.outputs] = torch.from_numpy(own)
+
+    def _lots(self, envs: int, agents: int) -> Tensor:
+        return torch.rand(envs, agents, generator=self._generator)[:, self.sides or slice(None)]
+
+    @cached_property
+    def _groups(self) -> list[tuple[Player, slice]]:
+        """Players that are all alike take their turns in one batch."""
+        if self.is_shared:
+            return [(self.players[0], slice(None))]
+        return [(player, slice(i, i + 1)) for i, player in enumerate(self.players)]
+
+    @torch.no_grad()
+    def forward(self, observations: ArrayLike) -> Array:
+        """(environment, agent, feature) to actions in [-1, 1] or one-hot. One game needs no axis."""
+        given = np.array(observations, np.float32)
+        batch = given.reshape(-1, *np.atleast_2d(given).shape[-2:])
+        if len(self.players) not in (1, batch.shape[1]):
+            raise WeightsError(f"There are {len(self.players)} actors for {batch.shape[1]} agents.")
+        widest = max(player.outputs for player, _ in self._groups)
+        actions = np.zeros((*batch.shape[:2], widest), np.float32)
+        for number, (player, agents) in enumerate(self._groups):
+            own = batch[:, agents]
+            if player.features > batch.shape[2] and not player.recoding:  # It sees both agents.
+                own = batch.reshape(len(batch), 1, -1).repeat(own.shape[1], axis=1)
+            shape, rows = own.shape[:2], torch.from_numpy(own.reshape(-1, own.shape[2]))
+            memory = noise = lot = None
+            if size := sum(player.memory_sizes):
+                if number not in self._state or self._state[number].shape[:2] != shape:
+                    self._state[number] = torch.zeros(*shape, size)
+                memory = self._state[number].flatten(0, 1)
+            if len(player.networks) > 1:
+                if len(self._state.get("lots", ())) != len(batch):
+                    self._state["lots"] = self._lots(*batch.shape[:2])
+                lot = self._state["lots"][:, agents].reshape(-1, 1)
+            if player.draws:
+                noise = player.noise(
+                    *torch.rand(2, len(rows), player.outputs, generator=self._generator)
+                )
+            values, memory = player.forward(rows, memory, noise, lot)
+            if memory is not None:
+                self._state[number] = memory.view(*shape, -1)
+            actions[:, agents, : player.outputs] = player.action(values).numpy().reshape(*shape, -1)
+        return actions.reshape(*given.shape[:-1], widest)
+
+    @cached_property
+    def _translators(self) -> list[Any]:
+        return [self.player(agent).translator() for agent in range(len(self.agents) or 1)]
 
     def act(self, observation: Any, info: Any = None) -> Any:
         """One step of an outside game in its own terms, as its `reset` and `step` use them.
 
         For PettingZoo these are dicts by agent, and for several agents in Gymnasium, tuples.
         """
-        if not (translators := self._translators()):
+        if not all(translators := self._translators):
             raise WeightsError(
                 "These weights do not record their game's spaces. Call them with arrays."
             )
+        from tennis_lab.envs.translator import BY_METHOD, mask_in
+
         by_name = isinstance(observation, Mapping) and {*map(str, observation)} <= {*self.agents}
+        alone, masks = not by_name and self.agents == ["agent"], mask_in(info)
         if by_name:
             given = {
-                self.agents.index(str(k)): (k, x, (info or {}).get(k))
-                for k, x in observation.items()
+                self.agents.index(str(k)): (k, mask_in((info or {}).get(k))) for k in observation
             }
-        elif self.agents == ["agent"]:
-            given = {0: (0, observation, info)}
+        elif alone:
+            observation, given = [observation], {0: (0, masks)}
         else:
-            masks = (info or {}).get("action_mask", [None] * len(observation))
-            given = {i: (i, x, {"action_mask": masks[i]}) for i, x in enumerate(observation)}
+            given = {i: (i, None if masks is None else masks[i]) for i in range(len(observation))}
         rows = np.zeros(
-            (len(translators), max(x.observation_size for x in self._specs)), np.float32
+            (1, len(translators), max(x.spec.observation_size for x in translators)), "f4"
         )
-        for agent, (_, own, own_info) in given.items():
-            translators[agent].write(own, own_info, rows[agent])
-        actions = self(rows[None])[0]
-        native = {key: translators[i].native(actions[i], rows[i]) for i, (key, *_) in given.items()}
+        for agent, (key, mask) in given.items():
+            if mask is None and translators[agent].masked == BY_METHOD:
+                raise WeightsError(
+                    "Give the legal moves too: info={'action_mask': env.action_masks()}"
+                )
+            translators[agent].write(observation[key], mask, rows[0, agent])
+        actions = self(rows)
+        own = {
+            key: translators[i].natives(actions[:, i], rows[:, i])[0]
+            for i, (key, _) in given.items()
+        }
+        return own if by_name else own[0] if alone else tuple(own.values())
+
+    # Meeting a game
+
+    def playing(self, agents: Sequence[AgentSpec]) -> "NetworkPolicy":
+        """With a player for each of these agents in turn, who knows its masks and its bounds."""
+        widest = max(agent.action_size for agent in agents)
+        players = [self.player(i).playing(agent, widest) for i, agent in enumerate(agents)]
+        return replace(self, players=players, agents=[agent.name for agent in agents])
+
+    def in_order(self, names: Sequence[str]) -> "NetworkPolicy":
+        """Agents are matched by name. Only where no name is shared do their places count."""
+        if not {*names} & {*self.agents} or [*names] == self.agents:
+            return self
+        if not {*names} <= {*self.agents}:
+            if self.is_shared:  # Whoever plays, it is the same.
+                return replace(self, players=self.players[:1], sides=[])
+            missing = ", ".join(name for name in names if name not in self.agents)
+            raise WeightsError(f"These weights are for another game: they do not play {missing}.")
+        places = [self.agents.index(name) for name in names]
+        sides = [
+            sorted({self.sides[i] for i in places}).index(self.sides[i])
+            for i in places
+            if self.sides
+        ]
+        return replace(self, players=list(map(self.player, places)), sides=sides, agents=[*names])
+
+    def fitted_to(self, spec: EnvSpec) -> "NetworkPolicy":
+        """A copy that plays this game. One that these actors cannot play is refused."""
+        policy = self.in_order(spec.names)
+        if len(policy.players) != len(spec.agents):
+            if not policy.is_shared:
+                count = len(policy.players)
+                raise WeightsError(
+                    f"There are {count} actors for {spec.name}'s {len(spec.agents)} agents."
+                )
+            policy = replace(policy, players=policy.players[:1], sides=[])
+        for number in range(len(spec.agents)):
+            if misfit := self._misfit(policy.player(number), spec, number):
+                raise WeightsError(f"These weights are for another game: {misfit}")
+        return policy.playing(spec.agents)
+
+    def _misfit(self, player: Player, spec: EnvSpec, number: int) -> str | None:
+        if misfit := player.preprocessing.misfit(spec):
+            return misfit
+        agent, needed = spec.agents[number], player.preprocessing.input_sizes(spec)[number]
+        stored = player.agent and player.agent.spaces
+        if stored and agent.spaces and "Box" not in stored[0] and stored[0] != agent.spaces[0]:
+            return f"{spec.name} flattens to another layout."
+        choices = player.agent.choices if player.agent else (player.outputs,) * player.chooses
+        if self.env and player.gives != "raw" and choices != agent.choices:
+            return f"in {spec.name}, {agent.name} has other {agent.action_kind} actions than its actor."
+        possible = [needed]
+        if agent.masked:  # An actor that was trained without the mask reads what comes before it.
+            possible.append(needed - agent.action_size)
+        if len(spec.agents) == 2 and not self.origin:
+            possible.append(2 * needed)
+        if player.inputs in possible and player.outputs == agent.action_size:
+            return None
         return (
-            native if by_name else native[0] if self.agents == ["agent"] else tuple(native.values())
+            f"they map {player.inputs} inputs to {player.outputs} outputs, and {spec.name} needs "
+            f"{needed} to {agent.action_size}."
         )
-
-    def sampling(self, sampled: bool) -> "NetworkPolicy":
-        return replace(self, sampled=sampled)
-
-    def seed(self, seed: int) -> None:
-        """Fix which sub-policies an ensemble draws, and which actions are sampled."""
-        self._rng, self._draws = (
-            np.random.default_rng(seed),
-            np.zeros((0, len(self.ensemble_actors))),
-        )
-
-    def reset(self, beginning: ArrayLike = True) -> None:
-        """Forget the past where an episode begins: a flag for each environment, or for all."""
-        self._hold.reset(beginning)
-        self._frames.reset(beginning)
-        if self.ensemble_actors and np.size(beginning) in (1, len(self._draws)):
-            fresh = np.broadcast_to(beginning, len(self._draws))
-            self._draws[fresh] = self._draw(int(fresh.sum()))
-
-    def _draw(self, count: int) -> NDArray[np.float64]:
-        return self._rng.random((count, len(self.ensemble_actors)))[:, self.sides]
-
-    def played(self, actions: ArrayLike) -> None:
-        """Say so if other actions were played than those just given."""
-        if self._hold.actions.size:
-            self._hold.actions = np.array(actions, np.float32).reshape(self._hold.actions.shape)
-
-    def __call__(self, observations: ArrayLike) -> Array:
-        given = np.asarray(observations, np.float32)
-        if self.preprocessing == Preprocessing():
-            return self._choices(given)
-        batch = np.ascontiguousarray(given.reshape(-1, *np.atleast_2d(given).shape[-2:]))
-        if self._frames.inputs.shape[:2] == batch.shape[:2]:
-            self._frames.advance(self._hold.actions, batch, self._hold.due)
-        else:
-            self._hold = Hold(self.preprocessing.action_repeat, len(batch))
-            self._frames = Frames(self.preprocessing, max(sizes(x)[1] for x in self.actors))
-        inputs = self._frames.current(batch)
-        actions = self._hold.play(lambda: self._choices(inputs))
-        self._hold.advance()
-        return actions.reshape(*given.shape[:-1], -1).copy()
-
-    def _choices(self, inputs: Array) -> Array:
-        if not self.sampled and not any(x.masked or x.action_parts for x in self._specs):
-            outputs = self._actions(inputs)
-            return one_hot(outputs) if self.discrete else outputs
-        actions = self._actions(inputs, logits=True)
-        for agent in range(actions.shape[-2]):
-            actor = self.actor(agent)
-            own = actions[..., agent, : sizes(actor)[1]]
-            if self.discrete or actor[-1].kind in CHOOSING:
-                # The largest of logits plus Gumbel noise is a draw from their softmax.
-                noisy = own + self._rng.gumbel(size=own.shape) if self.sampled else own
-                spec = self._specs[agent] if self._specs else None
-                legal = spec.legal(inputs[..., agent, :]) if spec else True
-                if actor[-1].kind == "softmax":
-                    own[:] = actor[-1](np.where(legal, noisy, -1e30))
-                else:
-                    own[:] = best_choices(noisy, spec.choices if spec else own.shape[-1:], legal)
-            elif self.sampled and self.sigmas and (sigmas := self.sigmas[agent % len(self.sigmas)]):
-                own[:] = self._rng.normal(own, sigmas).clip(-1, 1)
-        return actions
-
-    def _actions(self, given: Array, logits: bool = False) -> Array:
-        if len(self.actors) == 1 and not self.ensemble_actors:
-            flat = given.reshape(-1, given.shape[-1])
-            return _outputs(self.actors[0], flat, logits).reshape(*given.shape[:-1], -1)
-        own = [self._drawn(x, self.inputs_of(x, given), logits) for x in range(len(self.actors))]
-        actions = np.zeros((*given.shape[:-1], max(each.shape[-1] for each in own)), np.float32)
-        for agent, each in enumerate(own):
-            actions[..., agent, : each.shape[-1]] = each
-        return actions
-
-    def inputs_of(self, agent: int, observations: Array) -> Array:
-        """An agent's own observation, or both agents' for an actor that is twice as wide."""
-        if sizes(self.actor(agent))[0] > observations.shape[-1]:
-            return observations.reshape(*observations.shape[:-2], -1)
-        return observations[..., agent, :]
-
-    def _drawn(self, agent: int, inputs: Array, logits: bool) -> Array:
-        """What the sub-policy gives that each environment has drawn for this agent."""
-        if not self.ensemble_actors:
-            return _outputs(self.actor(agent), inputs, logits)
-        flat = inputs.reshape(-1, inputs.shape[-1])
-        if len(self._draws) != len(flat):
-            self._draws = self._draw(len(flat))
-        each = np.stack(
-            [_outputs(x, flat, logits) for x in (self.actors[agent], *self.ensemble_actors[agent])]
-        )
-        drawn = (len(each) * self._draws[:, agent]).astype(int)
-        return each[drawn, np.arange(len(flat))].reshape(*inputs.shape[:-1], -1)
-
-    def actor(self, agent: int) -> list[Layer]:
-        return self.actors[agent if len(self.actors) > 1 else 0]
-
-    def action(self, agent: int, observations: Array) -> Array:
-        """What one agent's actor gives for its own inputs: an action, or each action's value."""
-        return through(self.actor(agent), observations)
-
-    def is_finite(self) -> bool:
-        layers = (
-            layer
-            for own in (self.actors, *self.ensemble_actors)
-            for actor in own
-            for layer in actor
-        )
-        return all(layer.is_finite() for layer in layers)
-
-    def check_fits(self, spec: EnvSpec) -> None:
-        """Refuse a game whose agents these actors cannot play."""
-        if len(self.actors) not in (1, len(spec.agents)):
-            raise WeightsError(
-                f"There are {len(self.actors)} actors for {spec.name}'s {len(spec.agents)} agents."
-            )
-        if misfit := self.preprocessing.misfit(spec):
-            raise WeightsError(f"These weights are for another game: {misfit}")
-        self._specs = spec.agents  # Their masks are obeyed, whoever trained the actors.
-        for stored, agent in zip(self.spaces, spec.agents, strict=False):
-            if agent.spaces and "Box" not in stored[0] and stored[0] != agent.spaces[0]:
-                raise WeightsError(
-                    f"These weights are for another game: {spec.name} flattens to another layout."
-                )
-        for index, (agent, needed) in enumerate(
-            zip(spec.agents, self.preprocessing.input_sizes(spec), strict=True)
-        ):
-            inputs, outputs = sizes(self.actor(index))
-            chooses = self.discrete or self.actor(index)[-1].kind in CHOOSING
-            if self.env and chooses != (agent.action_kind == "discrete"):
-                raise WeightsError(
-                    f"These weights are for another game: in {spec.name}, {agent.name} has "
-                    f"{agent.action_kind} actions, and its actor does not."
-                )
-            if (inputs, outputs) == (needed, agent.action_size):
-                continue
-            # An actor that was trained without the mask reads only what comes before it.
-            if agent.masked and (inputs + outputs, outputs) == (needed, agent.action_size):
-                continue
-            sees_both = len(self.actors) == 2 and inputs == 2 * needed and not self.origin
-            if sees_both and outputs == agent.action_size:
-                continue
-            raise WeightsError(
-                f"These weights are for another game: they map {inputs} inputs to {outputs} "
-                f"outputs, and {spec.name} needs {needed} to {agent.action_size}."
-            )
 
     def __repr__(self) -> str:
+        actors = [player.networks[0] for player, _ in self._groups]
         widths = [
-            [sizes(actor)[0], *(x.shape[0] for x in actor if x.kind in ("linear", "module"))]
-            for actor in self.actors
+            [x.inputs, *(y.shape[0] for y in x if y.kind in ("linear", "module"))] for x in actors
         ]
         shapes = " and ".join("-".join(map(str, each)) for each in widths)
-        notes = ", for every agent" * (len(widths) == 1)
-        notes += f", from {self.source}" * bool(self.source)
+        notes = ", for every agent" * (len(widths) == 1) + f", from {self.source}" * bool(
+            self.source
+        )
         return f"NetworkPolicy({shapes}{notes})"

@@ -1,7 +1,7 @@
-"""From a PyTorch network to our list of layers, by watching what its `forward` does."""
+"""Watching what a network's `forward` does, and finding a row of our layers in that."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,8 +14,42 @@ QUESTIONS = ("__get__", "__len__", "dim", "ndimension", "size")  # About a tenso
 RESHAPES = ("contiguous", "flatten", "float", "reshape", "squeeze", "to", "unflatten", "view")
 
 
+class Call(NamedTuple):
+    function: Any
+    name: str
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
+    result: Any
+
+
+class _Watcher(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[Call] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, name = func(*args, **kwargs or {}), getattr(func, "__name__", "")
+        if name not in QUESTIONS or isinstance(result, Tensor):
+            self.calls.append(Call(func, name, args, kwargs or {}, result))
+        return result
+
+
+@torch.no_grad()
+def calls_of(network: nn.Module, *inputs: Tensor) -> tuple[list[Call], Any]:
+    """What the network does as it plays, in order, and what it returns."""
+    modes = {module: module.training for module in network.modules()}
+    try:
+        with torch.random.fork_rng(devices=[]):
+            network.eval()
+            with _Watcher() as watcher:
+                return watcher.calls, network(*inputs)
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+
+
 def _arrays(**tensors: Tensor | None) -> dict[str, Array]:
-    return {name: x.numpy(force=True).copy() for name, x in tensors.items() if x is not None}
+    return {name: x.numpy(force=True) for name, x in tensors.items() if x is not None}
 
 
 def probe(inputs: int) -> Array:
@@ -27,10 +61,8 @@ def _scaling(weight: Any, bias: Any) -> list[Layer] | None:
     """Where one of the two is a tensor with a number for each feature."""
     if not any(isinstance(x, Tensor) and x.ndim == 1 for x in (weight, bias)):
         return None
-    weight, bias = np.broadcast_arrays(
-        *(torch.as_tensor(x).numpy(force=True) for x in (weight, bias))
-    )
-    return [Layer("scale", weight.astype(np.float32), bias.astype(np.float32))]
+    both = torch.broadcast_tensors(*(torch.as_tensor(x).cpu() for x in (weight, bias)))
+    return [Layer("scale", *both)]
 
 
 def _batch_norm(
@@ -59,53 +91,28 @@ OPERATIONS: dict[str, Callable[..., list[Layer] | None]] = {
         Layer("leaky_relu", slope=negative_slope)
     ],
     "elu": lambda alpha=1.0, inplace=False: [Layer("elu")] if alpha == 1 else None,
-    "relu": lambda inplace=False: [Layer("relu")],
-    "selu": lambda inplace=False: [Layer("selu")],
-    "silu": lambda inplace=False: [Layer("silu")],
+    **{
+        x: lambda inplace=False, x=x: [Layer(x)]
+        for x in ("relu", "selu", "silu", "sigmoid", "tanh")
+    },
     "gelu": lambda approximate="none": [Layer("gelu")] if approximate == "none" else None,
-    "sigmoid": lambda: [Layer("sigmoid")],
-    "tanh": lambda: [Layer("tanh")],
 }
 
 
-class _Chain(TorchFunctionMode):
-    """`layers` becomes None unless each operation is known, and takes the result of the last."""
-
-    def __init__(self, inputs: Tensor) -> None:
-        super().__init__()
-        self.last = inputs
-        self.layers: list[Layer] | None = []
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result, name = func(*args, **kwargs or {}), getattr(func, "__name__", "")
-        if self.layers is None or (name in QUESTIONS and not isinstance(result, Tensor)):
-            return result
-        found: list[Layer] | None = None
-        if args and args[0] is self.last and isinstance(result, Tensor):
-            if (
-                name in RESHAPES and (len(result), result.dtype) == (len(args[0]), args[0].dtype)
-            ) or (name == "__getitem__" and result.is_set_to(args[0])):
-                found = []
-            elif name in OPERATIONS and args[0].ndim == 2 and (name != "batch_norm" or kwargs):
-                found = OPERATIONS[name](*args[1:], **kwargs or {})
-        if found and found[0].kind == "scale" and found[0].shape != args[0].shape[1:]:
-            found = None
-        self.layers, self.last = None if found is None else self.layers + found, result
-        return result
-
-
-@torch.no_grad()
 def traced(network: nn.Module, inputs: int) -> list[Layer] | None:
-    """A copy of the network as it plays, or None if it is not a chain of layers that we know."""
-    device = next(network.parameters(), torch.zeros(0)).device
-    modes = {module: module.training for module in network.modules()}
-    sample = torch.from_numpy(np.ones((3, inputs), np.float32)).to(device)
-    try:
-        network.eval()
-        with _Chain(sample) as chain:
-            outputs = network(sample)
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
-    has_weights = any(layer.shape for layer in chain.layers or ())
-    return chain.layers if outputs is chain.last and has_weights else None
+    """A copy of the network as it plays, if each operation is known and takes the last one's result."""
+    last = torch.ones(3, inputs, device=next(network.parameters(), torch.zeros(0)).device)
+    calls, outputs = calls_of(network, last)
+    layers: list[Layer] = []
+    for _, name, arguments, options, result in calls:
+        if not arguments or arguments[0] is not last or not isinstance(result, Tensor):
+            return None
+        reshaped = name in RESHAPES and (len(result), result.dtype) == (len(last), last.dtype)
+        if not (reshaped or (name == "__getitem__" and result.is_set_to(last))):
+            known = name in OPERATIONS and last.ndim == 2 and (name != "batch_norm" or options)
+            found = OPERATIONS[name](*arguments[1:], **options) if known else None
+            if found is None or any(x.kind == "scale" and x.shape != last.shape[1:] for x in found):
+                return None
+            layers += found
+        last = result
+    return layers if outputs is last and any(layer.shape for layer in layers) else None

@@ -1,115 +1,92 @@
-"""Choosing among readings of a checkpoint, by playing each of them."""
+"""Checking the usual reading of a checkpoint against its rivals. Play never chooses a reading."""
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from tennis_lab.envs.registry import EnvSource, is_build, make_env, own_game, spec_of
+from tennis_lab.envs.game import Game, game_of
+from tennis_lab.envs.registry import GAMES
+from tennis_lab.errors import WeightsError, argument
 from tennis_lab.policies.layers import Array
 from tennis_lab.policies.policy import NetworkPolicy, Policy
+from tennis_lab.process import limited_threads, seeded
 from tennis_lab.values import MAX_SEED
 
 SEED = MAX_SEED + 1  # No user's seed reaches this high, so these games never score anyone.
 # Players at once, and steps: for a first look at every reading, and for the few best.
-SHORT, LONG = (48, 150), (128, 1001)
-OUTSIDE_COPIES, FINALISTS = 12, 4
-MOST_ARMS = 60
-# A reading that costs 1 more must gain this many standard deviations of an episode's score.
-GAIN_FOR_A_COST = 0.2
+SHORT, LONG = (48, 150), (256, 1001)
+OUTSIDE_COPIES, FINALISTS, MOST_ARMS = 12, 4, 60
+# A rival is clearly better by this many standard errors, and by this share of what it has learnt.
+STANDARD_ERRORS, SHARE = 3, 0.1
 
 
-@dataclass(eq=False)
-class Reading:
-    """One way to play a checkpoint. `cost` says how unusual it is."""
+class Reading(NamedTuple):
+    """One way to play a checkpoint. `layers` selects it, and `cost` says how unusual it is."""
 
-    label: str
+    layers: str
     policy: NetworkPolicy
     cost: float = 0
-    returns: Array = field(default_factory=lambda: np.zeros(1, np.float32))
-
-    @property
-    def score(self) -> float:
-        return float(self.returns.mean())
 
 
 def _holding(action: tuple[float, ...], observations: Array) -> Array:
     return np.tile(np.array(action, np.float32), (*observations.shape[:2], 1))
 
 
-class Trials:
-    """Plays first episodes, the same ones for every policy."""
-
-    def __init__(self, env: EnvSource) -> None:
-        self.spec = spec_of(env)
-        self.env = self.spec.name if is_build(env) else env  # Its simulator is far quicker.
-        self.observations: list[Array] = []  # Some of those in the latest play.
-
-    def play(self, policy: Policy, size: tuple[int, int]) -> Array:
-        """The score in each game, or of each of Reacher's arms, until its end or the last step."""
-        spec, (players, steps) = self.spec, size
-        ours = own_game(self.env)
-        players = min(players, MOST_ARMS) if len(spec.agents) > 2 else players
-        count = -(-players // len(spec.agents)) if ours else OUTSIDE_COPIES
-        with (
-            make_env(self.env, count, SEED) as game,
-            threadpool_limits(1),
-            np.errstate(all="ignore"),
-        ):
-            if isinstance(policy, NetworkPolicy):
-                policy.check_fits(game.spec)
-            observations, playing = game.reset(), np.ones((count, 1), bool)
-            returns, self.observations = np.zeros(observations.shape[:2], np.float32), []
-            for number in range(steps):
-                self.observations += [observations[playing[:, 0]]] * (number % 5 == 0)
-                step = game.step(np.nan_to_num(policy(observations)))
-                returns += step.rewards * playing
-                observations, playing = step.observations, playing & ~step.ended[:, None]
-                if not playing.any():
-                    break
-        return returns.max(axis=1) if spec.scoring == "max" else returns.ravel()
-
-    def random_play(self, size: tuple[int, int]) -> Array:
-        rng, width = np.random.default_rng(0), max(self.spec.action_sizes)
-        return self.play(lambda x: rng.uniform(-1, 1, (*x.shape[:2], width)), size)
-
-    def blind_play(self, size: tuple[int, int]) -> Array:
-        """The best play that ignores what it sees. A wrong reading often holds one action, and in
-        Tennis that can beat random play."""
-        found = [self.random_play(size)]
-        if self.spec.name == "tennis":
-            for action in itertools.product((-1, -0.5, 0, 0.5, 1), (0, 1)):
-                found.append(self.play(partial(_holding, action), size))
-        return max(found, key=lambda returns: returns.mean())
-
-    def shortlist(self, readings: Sequence[Reading]) -> list[Reading]:
-        """Those that begin best, and the most usual of those that begin well."""
-        if len(readings) <= FINALISTS:
-            return list(readings)
-        chance = float(self.random_play(SHORT).mean())
-        scores = {each: float(self.play(each.policy, SHORT).mean()) - chance for each in readings}
-        top = max(*scores.values(), 1e-9)
-        best = sorted(readings, key=lambda x: 0.01 * x.cost - scores[x] / top)
-        usual = sorted(readings, key=lambda x: (scores[x] < top / 2, x.cost))
-        return list(dict.fromkeys([readings[0], *usual[:2], *best[:FINALISTS]]))
+def _returns(game: Game, policy: Policy, size: tuple[int, int]) -> Array:
+    """The score in each copy's first episode, or of each of Reacher's arms, the same for all."""
+    spec, (players, steps) = game.spec, size
+    players = min(players, MOST_ARMS) if len(spec.agents) > 2 else players
+    count = -(-players // len(spec.agents)) if game.source.kind == "simulator" else OUTSIDE_COPIES
+    count = 1 if game.one_at_a_time else count
+    with seeded(SEED), game.open(count, SEED) as env, limited_threads(1), np.errstate(all="ignore"):
+        policy = policy.fitted_to(env.spec) if isinstance(policy, NetworkPolicy) else policy
+        observations, playing = env.reset(), np.ones((count, 1), bool)
+        returns = np.zeros(observations.shape[:2], np.float32)
+        for _ in range(steps):
+            step = env.step(np.nan_to_num(policy(observations)))
+            returns += step.scored_rewards * playing
+            observations, playing = step.observations, playing & ~step.ended[:, None]
+            if not playing.any():
+                break
+    return returns.max(axis=1) if spec.scoring == "max" else returns.ravel()
 
 
-def standard_error(first: Array, second: Array) -> float:
-    return float(np.std(first - second) / len(first) ** 0.5)
+def _blind_score(game: Game) -> float:
+    """The best that play gets without looking. In Tennis, one held action can beat random ones."""
+    rng, width = np.random.default_rng(0), max(game.spec.action_sizes)
+    policies: list[Policy] = [lambda x: rng.uniform(-1, 1, (*x.shape[:2], width))]
+    if game.spec.name == "tennis":
+        policies += [partial(_holding, x) for x in itertools.product((-1, -0.5, 0, 0.5, 1), (0, 1))]
+    return max(float(_returns(game, each, LONG).mean()) for each in policies)
 
 
-def winner(finalists: Sequence[Reading]) -> Reading:
-    """The most usual reading, unless another beats it by more than luck and its oddness explain.
-
-    A wrong activation can play a little better by accident, so the highest score is not enough.
-    """
-    chosen, *others = sorted(finalists, key=lambda each: each.cost)
-    for other in others:
-        deviation = max(float(chosen.returns.std()), 0.03 * abs(other.score))
-        needed = GAIN_FOR_A_COST * (other.cost - chosen.cost) * deviation
-        if other.score - chosen.score > needed + 2 * standard_error(other.returns, chosen.returns):
-            chosen = other
-    return chosen
+def check_usual(readings: Sequence[Reading], game: Game, label: str, remedy: str) -> bool:
+    """Refuse if a rival plays clearly better than the first. Otherwise, whether the first plays."""
+    if game.source.kind == "build" and game.spec.name in GAMES:
+        game = game_of(game.spec.name)  # Its simulator is far quicker.
+    (usual, *rivals), blind = readings, _blind_score(game)
+    if len(rivals) > FINALISTS:
+        first_looks = [_returns(game, x.policy, SHORT).mean() for x in rivals]
+        best = np.argsort(np.negative(first_looks), kind="stable")[:FINALISTS]
+        rivals = [rivals[place] for place in sorted({0, 1, *best})]
+    own = _returns(game, usual.policy, LONG)
+    noticeable = SHARE * abs((game.spec.solved_at or blind) - blind)
+    better = {}
+    for rival in rivals:
+        theirs = _returns(game, rival.policy, LONG)
+        luck = STANDARD_ERRORS * np.std(theirs - own) / len(own) ** 0.5
+        gain, learnt = theirs.mean() - own.mean(), theirs.mean() - blind
+        if gain > max(luck, SHARE * learnt) and learnt > max(luck, noticeable):
+            better[rival.layers] = theirs.mean()
+    if better:
+        listed = {usual.layers: own.mean()} | dict(list(better.items())[:3])
+        scores = "; ".join(f"{argument('layers', k)} got {x:.2f}" for k, x in listed.items())
+        raise WeightsError(
+            f"{label} can be read in several ways, and the usual one, which comes first here, plays "
+            f"clearly worse in a trial: {scores}. Only its author's forward() says which is true, "
+            f"so {remedy}."
+        )
+    return own.mean() - blind > max(STANDARD_ERRORS * own.std() / len(own) ** 0.5, noticeable)

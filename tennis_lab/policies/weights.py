@@ -5,19 +5,25 @@ import pickletools
 import re
 import warnings
 import zipfile
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import torch
 
+from tennis_lab.envs.game import Record, agents_in, record_in
 from tennis_lab.errors import WeightsError
-from tennis_lab.files import replacing, stamp
-from tennis_lab.policies.layers import ACTIVATIONS, LEAKY_SLOPE, WEIGHTED, Layer, fold_scales
+from tennis_lab.files import read_json, replacing, stamp
+from tennis_lab.policies.layers import ACTIVATIONS, LEAKY_SLOPE, Layer, fold_scales
 from tennis_lab.policies.modules import Model, ModuleLayer, layer_from
+from tennis_lab.policies.player import Player
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.preprocessing import Preprocessing
+
+ENDINGS = {"logits": "one_hot", "soft": "softmax"}  # The last entry in a discrete actor's list.
 
 
 def save_tensors(path: Path, content: dict[str, Any]) -> None:
@@ -91,53 +97,81 @@ def _what_it_is(path: Path) -> str:
     return "cut short or damaged. Copy it again."
 
 
-def _plain(layer: Layer) -> dict[str, Any]:
+def _plain(layer: Any) -> dict[str, Any]:
     entry: dict[str, Any] = {"kind": layer.kind}
     if isinstance(layer, ModuleLayer):
         return entry | layer.stored() | {"layers": [_plain(x) for x in layer.as_layers() or ()]}
-    if layer.kind in WEIGHTED:
-        return entry | {"weight": torch.tensor(layer.weight), "bias": torch.tensor(layer.bias)}
+    if layer.shape:
+        return entry | {"weight": layer.weight.detach(), "bias": layer.bias.detach()}
     return entry | ({"slope": layer.slope} if layer.slope != LEAKY_SLOPE else {})
 
 
 def save_policy(policy: NetworkPolicy, path: Path) -> None:
-    actors = [list(map(_plain, actor)) for actor in policy.actors]
-    described: dict[str, Any] = {"env": policy.env, "origin": policy.origin, "actors": actors}
-    described |= {"view": vars(policy.preprocessing), "discrete": policy.discrete}
-    described |= {"sides": policy.sides, "agents": policy.agents}
-    described["spares"] = [[list(map(_plain, x)) for x in own] for own in policy.ensemble_actors]
-    described |= {"spaces": policy.spaces, "sigmas": policy.sigmas, "sampled": policy.sampled}
+    players, first = policy.players, policy.players[0]
+    if len({(x.preprocessing, x.sampled, x.gives == "values") for x in players}) > 1:
+        raise WeightsError("A file holds one kind of preprocessing and sampling, and these differ.")
+    if len(players) > 2 and policy.is_shared:
+        players = players[:1]
+    listed = [
+        [
+            [*map(_plain, x), *[{"kind": ENDINGS.get(each.gives)}] * (each.gives in ENDINGS)]
+            for x in each.networks
+        ]
+        for each in players
+    ]
+    described: dict[str, Any] = {"env": policy.env, "game": policy.record, "origin": policy.origin}
+    described |= {"actors": [own[0] for own in listed], "spares": [own[1:] for own in listed]}
+    described |= {"view": vars(first.preprocessing), "discrete": first.gives == "values"}
+    described |= {"sides": policy.sides, "agents": policy.agents, "sampled": policy.sampled}
+    described["sigmas"] = [list(x.sigmas or ()) for x in players] if policy.is_stochastic else None
     save_tensors(path, stamp("weights") | described)
+
+
+def _record(content: dict[str, Any], path: Path) -> Record:
+    """Before version 4, only its run's config.json told whether a factory had made the game."""
+    origin, beside = content["origin"], path.with_name("config.json")
+    config = read_json(beside) if "game" not in content and beside.is_file() else {}
+    same_run = all(config.get(key) == origin.get(key, ()) for key in ("seed", "recipe", "backend"))
+    stored = content | (
+        {"env": config["env"], "game": {"name": content["env"]}} if same_run else {}
+    )
+    return record_in(stored, origin.get("settings", {})) if stored["env"] else {}
 
 
 def policy_from(content: dict[str, Any], path: Path, model: Model | None = None) -> NetworkPolicy:
     """The policy in a file that `save_policy` wrote."""
 
-    def read(entries: list[dict[str, Any]]) -> list[Layer]:
-        layers = []
+    def read(entries: list[dict[str, Any]]) -> Iterator[Layer]:
         for entry in entries:
             if entry["kind"] == "module":
                 described = model is None and entry["layers"]
-                layers += read(entry["layers"]) if described else [layer_from(entry, model)]
+                yield from read(entry["layers"]) if described else [layer_from(entry, model)]
             elif entry["kind"] in ACTIVATIONS:
-                layers.append(Layer(entry["kind"], slope=entry.get("slope", LEAKY_SLOPE)))
+                yield Layer(entry["kind"], slope=entry.get("slope", LEAKY_SLOPE))
             else:
-                layers.append(Layer(entry["kind"], entry["weight"].numpy(), entry["bias"].numpy()))
-        return fold_scales(layers)
+                yield Layer(entry["kind"], entry["weight"], entry["bias"])
+
+    def player(number: int, actor: list[dict[str, Any]]) -> Player:
+        gives: Any = next((k for k, x in ENDINGS.items() if x == actor[-1]["kind"]), None)
+        own = [actor, *(content.get("spares") or [[]] * (number + 1))[number]]
+        return Player(
+            [fold_scales(read(x[:-1] if gives else x)) for x in own],
+            "values" if content.get("discrete") else gives or "actions",
+            Preprocessing(**content.get("view", {})),
+            content["sigmas"][number] if content.get("sigmas") else None,
+            content.get("sampled", False),
+        )
 
     try:
-        return NetworkPolicy(
-            list(map(read, content["actors"])),
-            content["env"],
-            content["origin"],
-            Preprocessing(**content.get("view", {})),
-            content.get("discrete", False),
-            [list(map(read, own)) for own in content.get("spares", [])],
-            content.get("sides", []),
-            content.get("agents", []),
-            spaces=content.get("spaces", []),
-            sigmas=content.get("sigmas"),
-            sampled=content.get("sampled", False),
-        )
-    except (KeyError, TypeError, AttributeError) as error:
+        players, record = [player(*x) for x in enumerate(content["actors"])], _record(content, path)
+        players = [replace(x, widest_action=max(y.outputs for y in players)) for x in players]
+        names, sides = content.get("agents", []), content.get("sides", [])
+        policy = NetworkPolicy(players, record.get("env"), content["origin"], sides, names, record)
+        agents = agents_in(record)
+        if content.get("spaces"):  # Before version 4.
+            from tennis_lab.envs.translator import Translator
+
+            agents = [x.spec for x in map(Translator.of, names, content["spaces"])]
+    except (KeyError, TypeError, AttributeError, IndexError) as error:
         raise WeightsError(f"{path} is damaged: its list of layers is incomplete.") from error
+    return policy.playing(agents) if agents else policy

@@ -7,15 +7,14 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
-from tennis_lab.envs.registry import EnvSource, default_recipe, is_build, spec_of
+from tennis_lab.envs.contract import EnvSpec
+from tennis_lab.envs.game import game_of, say_how_it_differs, trained_game
 from tennis_lab.errors import SettingsError, suggestion
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.registry import ALGORITHMS
 from tennis_lab.learners.warm_start import Start
-from tennis_lab.policies.layers import fold_scales, sizes
-from tennis_lab.policies.loading import load
-from tennis_lab.policies.mixing import MixedPolicy
-from tennis_lab.policies.policy import NetworkPolicy
+from tennis_lab.policies.layers import fold_scales
+from tennis_lab.policies.loading import Env, load
 from tennis_lab.recipes.recipe import STARTING, Recipe, values_of
 from tennis_lab.recipes.spelling import find_name, overridden
 from tennis_lab.recipes.toml_files import naming, read_toml, with_settings
@@ -79,20 +78,43 @@ def _read_recipe(path: Path, usual_base: str, parts: dict[str, Any]) -> Recipe:
         return start.changed(changes)
 
 
-def plan_run(env: EnvSource, recipe: RecipeSource | None, changes: dict[str, Any]) -> Recipe:
-    """The recipe with the user's changes. A Unity build gets one player unless told otherwise."""
+def plan_run(env: Env, recipe: RecipeSource | None, changes: dict[str, Any]) -> Recipe:
+    """The recipe with the user's changes, and its game: `env`, or that of `start_from`, or Tennis."""
     recipe = recipe or ("maddpg" if changes.get("config") else None)
     start, changes = read_start(env, with_config(changes))
+    record, own = (start.policy.record, start.policy.game) if start else ({}, None)
+    game = trained_game(record, env or own) if record else game_of(own or env or "tennis")
     if isinstance(recipe, Recipe):  # Already the caller's own choice in every setting.
         plan = recipe.changed(changes)
     else:
         parts = {name: part for name, part in changes.items() if name in Parts._fields}
-        usual = default_recipe(env)
+        usual = game.spec.default_recipe
         plan = find_recipe(recipe or usual, usual, parts)
-        if is_build(env):
+        if game.source.kind == "build":
             plan = plan.changed({"envs": 1, "evaluation_episodes": 10})
+        if record:
+            given = start.policy.origin.get("settings", {}).get("solved_at") if start else None
+            kept = {"episode_steps": game.episode_steps, "solved_at": given and game.solved_at}
+            plan = plan.changed({name: x for name, x in kept.items() if x is not None})
         plan = plan.changed({name: value for name, value in changes.items() if name not in parts})
-    return plan.starting_from(start, changes) if start else plan
+    plan = dataclasses.replace(plan, given_game=game)
+    if not start:
+        return plan
+    say_how_it_differs(record or plan.game.record(), plan.game.record(), "the starting weights")
+    return plan.starting_from(fitted_start(start, plan.game.spec), changes)
+
+
+def fitted_start(start: Start, spec: EnvSpec) -> Start:
+    players = (policy := start.policy.fitted_to(spec)).players
+    if len({player.preprocessing for player in players}) > 1:
+        raise SettingsError("The starting weights must all have the same preprocessing.")
+    if not policy.env and players[0].features > max(spec.observation_sizes):
+        raise SettingsError("These actors see both agents' observations, and ours see their own.")
+    folded = [
+        dataclasses.replace(x, networks=[*map(fold_scales, x.networks)], sampled=False)
+        for x in players
+    ]
+    return start._replace(policy=dataclasses.replace(policy, players=folded))
 
 
 def with_config(changes: dict[str, Any]) -> dict[str, Any]:
@@ -103,19 +125,12 @@ def with_config(changes: dict[str, Any]) -> dict[str, Any]:
     return overridden({} if config is None else values_of(config), rest)
 
 
-def read_start(env: EnvSource, changes: dict[str, Any]) -> tuple[Start | None, dict[str, Any]]:
+def read_start(env: Env, changes: dict[str, Any]) -> tuple[Start | None, dict[str, Any]]:
     """The weights that `start_from`, `layers` and `model` name, and the other changes."""
     if (source := changes.get("start_from")) in (None, "none"):
         return None, {name: value for name, value in changes.items() if name != "start_from"}
-    policy, label = source, "a policy"
-    if not isinstance(policy, NetworkPolicy):
-        policy = load(source, layers=changes.get("layers"), model=changes.get("model"), env=env)
-        names = source if isinstance(source, list | tuple) else [source]
-        are_paths = all(isinstance(each, str | os.PathLike) for each in names)
-        label = " ".join(map(os.fspath, names)) if are_paths else policy.source
-    if isinstance(policy, MixedPolicy):
-        raise SettingsError("The starting weights must all have the same preprocessing.")
-    if policy.likely_env and sizes(policy.actor(0))[0] > max(spec_of(env).observation_sizes):
-        raise SettingsError("These actors see both agents' observations, and ours see their own.")
-    start = Start(dataclasses.replace(policy, actors=list(map(fold_scales, policy.actors))), label)
+    policy = load(source, layers=changes.get("layers"), model=changes.get("model"), env=env)
+    names = source if isinstance(source, list | tuple) else [source]
+    are_paths = all(isinstance(each, str | os.PathLike) for each in names)
+    start = Start(policy, " ".join(map(os.fspath, names)) if are_paths else policy.source)
     return start, {name: value for name, value in changes.items() if name not in STARTING}

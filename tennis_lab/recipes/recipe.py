@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import tennis_agents as helper
-from tennis_lab.errors import SettingsError
+from tennis_lab.envs.game import Game
+from tennis_lab.errors import SettingsError, argument
 from tennis_lab.learners.algorithm import Algorithm
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.registry import ALGORITHMS, algorithm_of
@@ -39,11 +40,18 @@ class Recipe:
     learner: Any = dataclasses.field(default_factory=MaddpgSettings)  # Its settings.
     parts: Parts = dataclasses.field(default_factory=Parts)
     start: Start | None = None
+    given_game: Any = dataclasses.field(default=None, compare=False)  # Before these settings.
     changes: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)  # The user's.
 
     @classmethod
     def blank(cls, name: str, algorithm: str) -> "Recipe":
         return cls(name, "", learner=ALGORITHMS[algorithm].settings())
+
+    @property
+    def game(self) -> Game:
+        given, run = self.given_game, self.run
+        changes = {"episode_steps": run.episode_steps, "solved_at": run.solved_at}
+        return dataclasses.replace(given, teams=run.teams or given.teams, **changes)
 
     @property
     def kind(self) -> Algorithm:
@@ -92,14 +100,21 @@ class Recipe:
         }
 
     @property
-    def replaced(self) -> str | None:
-        """The line that says which of the values in the helper's Config this run will not use."""
+    def notices(self) -> list[str]:
+        """What the user might expect of this run, and will not get."""
+        spec = self.game.spec
         usual = {x.name: x.default for x in dataclasses.fields(helper.Config)}
         own = values_of(self.learner) if self.algorithm == "maddpg" else {}
         names = [x for x in usual if x in own and own[x] != usual[x] and x not in self.changes]
         listed = ", ".join(f"{name}={shown(own[name])}" for name in names)
         who = self.name + ", with start_from," * bool(self.start)
-        return f"The recipe {who} replaces these values of Config: {listed}." if names else None
+        found = [f"The recipe {who} replaces these values of Config: {listed}."] * bool(names)
+        if self.settings.get("share_weights") and not spec.declares_teams:
+            found.append(
+                f"The agents of {spec.name} are not known to have the same rewards, so they share "
+                f"no weights. If they are one team, give {argument('teams', '*')}."
+            )
+        return found
 
     def changed(self, changes: dict[str, Any]) -> "Recipe":
         """A copy with some settings or parts changed. Values may be text, as flags are."""

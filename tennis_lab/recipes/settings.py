@@ -43,6 +43,8 @@ class RunSettings:
 
     envs: int = setting(32, f"Copies of the game played at once, at most {MAX_ENVS}.")
     episode_steps: int | None = setting(None, "End episodes here, not at the game's own limit.")
+    teams: str | None = setting(None, "Teammates, as in 'a,b;enemy_*'. none asks the game.")
+    solved_at: float | None = setting(None, "The mean score that solves it. none asks the game.")
     engine: Literal["auto", "compiled", "torch"] = setting(
         "auto", "auto replays whichever steps it can, and compiled refuses any other."
     )

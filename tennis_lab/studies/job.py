@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import psutil
 
-from tennis_lab.envs.registry import EnvSource
 from tennis_lab.errors import EndlessEpisodeError, TennisError
 from tennis_lab.evaluation.scoring import Evaluation, score_policy
 from tennis_lab.files import read_json, write_json
@@ -39,7 +38,6 @@ SUMMARISED = (
 
 @dataclass(frozen=True)
 class Job:
-    env: EnvSource
     recipe: Recipe
     seed: int
     code: RunCode  # As the study's own process has it.
@@ -111,19 +109,17 @@ def _train_and_score(job: Job, folder: Path) -> None:
     if resume and has_lost_its_checkpoint(folder):  # Its seed will repeat what it had done.
         folder.rename(folder.with_name(f"{folder.name}-replaced-{time.time_ns()}"))
         resume = False
-    run = run_plan(
-        job.env, job.recipe, job.seed, folder, resume, [StopIfOrphaned()], events=job.events
-    )
+    run = run_plan(job.recipe, job.seed, folder, resume, [StopIfOrphaned()], events=job.events)
     if run.summary["status"] == "interrupted":
         return
-    episodes, limit = job.recipe.run.scoring_episodes, job.recipe.run.episode_steps
+    episodes = job.recipe.run.scoring_episodes
     by_step: dict[int, Evaluation] = {}  # The best weights are often the latest.
     result = {name: run.summary.get(name) for name in SUMMARISED} | {"curve": _curve(run)}
     for column, weights in EVALUATED.items():
         policy = load(folder / weights, model=run.networks or None)
         if (step := policy.origin["steps"]) not in by_step:
             try:
-                by_step[step] = score_policy(policy, job.env, episodes, job.seed, limit)
+                by_step[step] = score_policy(policy, job.recipe.game, episodes, job.seed)
             except EndlessEpisodeError as error:
                 result |= {column: None, "error": str(error)}
                 continue

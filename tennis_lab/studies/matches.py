@@ -3,26 +3,27 @@
 import itertools
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pandas as pd
 
+from tennis_lab.envs.contract import EnvSpec
+from tennis_lab.envs.game import differences
 from tennis_lab.envs.registry import EnvSource
-from tennis_lab.errors import RunFolderError, SettingsError, suggestion
+from tennis_lab.errors import RunFolderError, SettingsError, argument, suggestion
 from tennis_lab.evaluation.scoring import evaluate
-from tennis_lab.policies.loading import load
+from tennis_lab.policies.loading import game_for, load
 from tennis_lab.policies.mixing import mixed
 from tennis_lab.policies.modules import Model
-from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.studies.results import MATCHES_FILE, NOT_RUN, Study, run_folder, write_csv
 from tennis_lab.training.bars import progress_bar
 
 
-def _first_side(policy: NetworkPolicy) -> str:
-    """The first team, or the first agent where all are one team."""
-    if len(policy.agents) < 2:
+def _owners(spec: EnvSpec) -> list[int]:
+    """The first run plays the first team, or the first agent where all are one team."""
+    if len(sides := spec.sides()) < 2:
         raise SettingsError("Cross-play needs a game with several agents.")
-    team = [name for name, side in zip(policy.agents, policy.sides, strict=True) if side == 0]
-    return ",".join(team if len(team) < len(policy.agents) else team[:1])
+    return [min(side, 1) for side in (sides if max(sides) else range(len(sides)))]
 
 
 def cross_play(
@@ -52,11 +53,19 @@ def cross_play(
     if not policies:
         raise RunFolderError(f"{opened.folder} has no finished runs to play.")
 
-    rows = []
+    one, *others = policies.values()
+    if found := [x for each in others for x in differences(one.record, each.record)]:
+        raise SettingsError(
+            f"These arms learnt different games: {found[0]}. Choose some with {argument('arms')}."
+        )
+    game, rows = game_for(one, env)[0], []
+    fitted = {run: policy.fitted_to(game.spec) for run, policy in policies.items()}
     pairs = list(itertools.product(policies, repeat=2))
     for first, second in progress_bar(pairs, unit=" matches", disable=not progress):
-        pair = mixed([policies[first], policies[second]], [_first_side(policies[first]), None])
-        scored = evaluate(pair, env=env, episodes=episodes, seed=seed)
+        pair = mixed([fitted[first], fitted[second]], _owners(game.spec))
+        scored = evaluate(
+            replace(pair, record={}, env=None), env=game, episodes=episodes, seed=seed
+        )
         returns = {f"score_{name}": mean for name, mean in scored.returns.items()}
         who = zip(("first", "first_seed", "second", "second_seed"), (*first, *second), strict=True)
         rows.append(dict(who) | {"score": scored.mean} | returns | scored.figures)

@@ -8,9 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tennis_lab.envs.registry import EnvSource, check_env, is_build, spec_of
+from tennis_lab.envs.installed import is_installed_game
+from tennis_lab.envs.registry import own_game
+from tennis_lab.envs.unity.builds import build_exists
 from tennis_lab.errors import SettingsError
 from tennis_lab.learners.parts import Parts
+from tennis_lab.policies.loading import Env
 from tennis_lab.recipes.catalogue import RECIPES, RecipeSource, plan_run
 from tennis_lab.recipes.recipe import STARTING, Recipe
 from tennis_lab.recipes.settings import FIELDS
@@ -70,7 +73,7 @@ def read_seeds(given: Seeds) -> list[int]:
 
 
 def make_variants(
-    env: EnvSource,
+    env: Env,
     recipes: RecipeSource | Sequence[RecipeSource] | None,
     settings: dict[str, Any],
     vary: dict[str, Any],
@@ -78,7 +81,6 @@ def make_variants(
     seed_count: int,
 ) -> list[Variant]:
     """Every recipe, with every named arm's changes, with every combination of `vary`."""
-    check_env(env)
     sources = as_list(recipes or [None])
     grid = {name: as_list(values) for name, values in vary.items()}
     without_repeats(grid, " in vary")
@@ -99,23 +101,21 @@ def make_variants(
         raise _too_many(count)
 
     made: dict[str, Variant] = {}
-    spec = None if callable(env) or is_build(env) else spec_of(env)
-    game, learners = game_code(env), {}
+    game, learners = None, {}
     for (name, source, changes), values in itertools.product(
         starts, itertools.product(*grid.values())
     ):
         point = dict(zip(grid, values, strict=True))
         recipe = plan_run(env, source, overridden(settings, changes, point))
-        if spec:
-            recipe.kind.check_fit(spec, recipe.learner)
-            if recipe.start:
-                recipe.start.policy.check_fits(spec)
+        env = recipe.given_game  # It is read once, for the first variant.
+        recipe.kind.check_fit(recipe.game.spec, recipe.learner)
+        game = game or game_code(recipe.game.source)
         if (kind := (recipe.algorithm, *map(id, recipe.parts))) not in learners:
             learners[kind] = learner_code(recipe)
         code = RunCode(learners[kind], game)
         words = [recipe.name] if not name or (len(sources) > 1 and source in sources) else []
         words += [name] * bool(name) + _point_words(recipe, point)
-        variant = Variant(" ".join(words), recipe, run_key(env, recipe, code), code)
+        variant = Variant(" ".join(words), recipe, run_key(recipe.game, recipe, code), code)
         if made.setdefault(variant.name, variant).key != variant.key:
             raise SettingsError(f"Two different arms are both called {variant.name!r}. Rename one.")
     return list(made.values())
@@ -164,8 +164,9 @@ def read_study_file(path: Path) -> dict[str, Any]:
     table["vary"] = as_table(table.get("vary", {}), "vary")
     recipes = [*as_list(table.pop("recipe", [])), *as_list(table.get("recipes", []))]
     table["recipes"] = [beside(path, recipe) for recipe in recipes]
-    if "env" in table and is_build(str(table["env"])):
-        table["env"] = str(path.parent / str(table["env"]))
+    name = str(table.get("env", "tennis"))
+    if not (own_game(name) or is_installed_game(name)) and build_exists(path.parent / name):
+        table["env"] = str(path.parent / name)
 
     given = table.get("arms", {})
     if isinstance(given, list):  # [[arms]] with a name, as well as [arms.NAME]

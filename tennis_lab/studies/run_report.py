@@ -9,7 +9,8 @@ from tennis_lab.display import run_plots
 from tennis_lab.display.document import Block, Document, Table
 from tennis_lab.display.markup import plain
 from tennis_lab.envs.contract import AgentSpec
-from tennis_lab.envs.registry import EnvSource, is_safe_to_open, spec_of
+from tennis_lab.envs.game import record_in, trained_game
+from tennis_lab.envs.registry import EnvSource
 from tennis_lab.errors import TennisError
 from tennis_lab.evaluation.scoring import evaluate
 from tennis_lab.evaluation.watching import watch
@@ -41,9 +42,12 @@ def _record_of(run: Run, recipe: Recipe | None, env: EnvSource | None) -> dict[s
     """A run from the first release has no record of its networks, so they are built again."""
     if (path := run.folder / LEARNER_FILE).exists():
         return read_json(path)
-    if recipe is None or env is None or run.config.get("parts"):
+    if recipe is None or run.config.get("parts"):
         return {}
-    spec = spec_of(env)
+    try:
+        spec = trained_game(record_in(run.config, run.config["settings"]), env).spec
+    except TennisError:  # It must be given again, or needs an extra, as the evaluation will say.
+        return {}
     record = learner_record(make_learner(recipe, spec, 0), recipe, spec)
     return record | {"rebuilt": True}
 
@@ -155,9 +159,7 @@ def _play(run: Run, env: EnvSource | None, model: Model | None) -> list[Block]:
         name = "latest.pt" if policy.source.endswith("latest.pt") else "best.pt"
         policy = dataclasses.replace(policy, source=f"{name} of {run.folder.resolve().name}")
         episodes = min(settings["scoring_episodes"], 100)
-        result = evaluate(
-            policy, env=env, episodes=episodes, episode_steps=settings["episode_steps"]
-        )
+        result = evaluate(policy, env=env, episodes=episodes)
         blocks.append(
             f"The {name.removesuffix('.pt')} weights, from step {policy.origin['steps']:,}, played "
             "without exploration noise, on seeds that had no part in choosing them."
@@ -174,12 +176,7 @@ def _play(run: Run, env: EnvSource | None, model: Model | None) -> list[Block]:
 
 def run_report(run: Run, env: EnvSource | None = None, model: Model | None = None) -> Document:
     config, recipe = run.config, _recipe_of(run)
-    env = env or run.env
-    try:
-        safe = config["env"] if is_safe_to_open(config["env"]) else None
-    except TennisError:  # It needs an extra, as the evaluation will say.
-        safe = None
-    record = _record_of(run, recipe, env or safe)
+    record = _record_of(run, recipe, env)
     agents = [AgentSpec(*each) for each in record.get("agents", [])]
     engine = f" on the {run.summary['engine']} engine" if "engine" in run.summary else ""
     blocks: list[Block] = [

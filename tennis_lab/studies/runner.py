@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
-from tennis_lab.envs.registry import EnvSource, env_label
 from tennis_lab.errors import SettingsError
 from tennis_lab.files import sole_writer, stamp, write_json
+from tennis_lab.policies.loading import Env
 from tennis_lab.recipes.catalogue import RecipeSource
 from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.recipes.spelling import leaving_out, overridden
@@ -42,7 +42,7 @@ RunId = tuple[str, int]  # An arm's key, and a seed.
 def study(
     file: str | os.PathLike[str] | None = None,
     *,
-    env: EnvSource | None = None,
+    env: Env = None,
     recipes: RecipeSource | Sequence[RecipeSource] | None = None,
     seeds: Seeds | None = None,
     vary: dict[str, Sequence[Any]] | None = None,
@@ -63,7 +63,7 @@ def study(
     """
     stored = read_study_file(Path(file)) if file else {}
     recipes = recipes or settings.pop("recipe", None)  # As `train` spells it.
-    env = env or stored.get("env", "tennis")
+    env = env or stored.get("env")
     seed_list = read_seeds(stored.get("seeds", DEFAULT_SEEDS) if seeds is None else seeds)
     planned = make_variants(
         env,
@@ -81,7 +81,7 @@ def study(
     plan = stamp("study") | {
         "name": name,
         "notes": str(stored.get("notes", "") if notes is None else notes),
-        "env": env_label(env),
+        "env": planned[0].recipe.game.source.label,
         "seeds": seed_list,
         "arms": [
             {
@@ -90,6 +90,7 @@ def study(
                 "recipe": arm.recipe.name,
                 "parts": arm.recipe.parts.labels,
                 "start_from": arm.recipe.start and arm.recipe.start.label,
+                "game": arm.recipe.game.record(),
                 "code": arm.code.fingerprints,
                 "settings": arm.recipe.settings,
             }
@@ -99,7 +100,7 @@ def study(
     # Seed by seed, so that a study stopped half way has compared all its arms.
     events, labels = folder.absolute() / "tensorboard", _folder_names(planned)
     jobs = {
-        (each.key, seed): Job(env, each.recipe, seed, each.code, events / label / f"seed {seed}")
+        (each.key, seed): Job(each.recipe, seed, each.code, events / label / f"seed {seed}")
         for seed in seed_list
         for each, label in zip(planned, labels, strict=True)
     }
@@ -136,7 +137,7 @@ def announce(variants: Sequence[Variant], recipes: Sequence[Recipe] = ()) -> Non
     for variant in variants:
         if variant.code.out_of_date:  # Workers would import the file, and settings come from here.
             raise SettingsError(variant.code.out_of_date)
-        notices.append(variant.recipe.replaced)
+        notices += variant.recipe.notices
     for notice in filter(None, dict.fromkeys(notices)):
         logger.warning(notice)
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import pandas as pd
 
-from tennis_lab.envs.registry import EnvSource, check_env, default_recipe, env_label
+from tennis_lab.envs.registry import EnvSource, Source
 from tennis_lab.errors import (
     ON_COMMAND_LINE,
     RunFolderError,
@@ -100,7 +100,6 @@ def run_cost(result: dict[str, Any], objective: str, budget: float | None = None
 class Objective:
     """A trial's mean cost over its seeds, reported after each so that it can be pruned."""
 
-    env: EnvSource
     recipe: Recipe
     code: RunCode
     space: dict[str, Dimension]
@@ -117,7 +116,7 @@ class Objective:
         costs = []
         for seed in range(self.options["seeds"]):
             where = run_folder(self.folder, f"trial{trial.number}", seed)
-            self.pool.run(Job(self.env, recipe, seed, self.code), where)
+            self.pool.run(Job(recipe, seed, self.code), where)
             result = read_result(where)
             if result is None:
                 raise KeyboardInterrupt
@@ -155,8 +154,6 @@ def tune(
     stored = read_toml(Path(file), FILE_KEYS) if file else {}
     given = {"trials": trials, "seeds": seeds, "confirm": confirm, "objective": objective}
     options = _options(DEFAULTS | stored | {k: v for k, v in given.items() if v is not None})
-    env = env or stored.get("env", "tennis")
-    check_env(env)
     if file and "recipe" in stored:
         recipe = recipe or beside(Path(file), stored["recipe"])
     limits = known_keys(stored.get("settings", {}), None, "settings")
@@ -168,7 +165,7 @@ def tune(
     ranges = overridden(leaving_out(ranges, settings), search or {})
     if both := limits.keys() - leaving_out(limits, ranges).keys():
         raise SettingsError(f"{min(both)} is searched, and is also set for every run. Drop one.")
-    (variant,) = make_variants(env, recipe, limits, {}, {}, 1)
+    (variant,) = make_variants(env or stored.get("env"), recipe, limits, {}, {}, 1)
     start, parts = variant.recipe, variant.recipe.parts.given
     space = read_space(ranges, start)
     announce([variant], corners(space, start))
@@ -183,20 +180,20 @@ def tune(
         record = _open_search(folder, json.dumps(question, sort_keys=True))
         pool = make_workers(workers, ray, variant.code)
         try:
-            objective_of = Objective(env, start, variant.code, space, options, folder, pool)
+            objective_of = Objective(start, variant.code, space, options, folder, pool)
             _search(record, objective_of, options["trials"], progress)
         finally:
             pool.close()
             write_csv(record.trials_dataframe(), folder / "trials.csv")
         winner = start.read(_winner(record))
         # The limits of the search stay out of the recipe, unless they change the learner.
-        usual = default_recipe(env)
+        usual = start.game.spec.default_recipe
         tuned = dataclasses.replace(
             find_recipe(recipe or usual, usual, parts), learner=start.learner
         )
         _save_recipe(tuned.changed(winner), folder / "recipe.toml")
         confirmation = study(
-            env=env,
+            env=start.given_game,
             recipes=start,
             arms={"winner": winner, start.name: {}},
             seeds=range(FIRST_FRESH_SEED, FIRST_FRESH_SEED + options["confirm"]),
@@ -206,17 +203,17 @@ def tune(
             ray=ray,
             progress=progress,
         )
-    flags = _flags(env, start.parts, limits.get("learner"))
+    flags = _flags(start.game.source, start.parts, limits.get("learner"))
     flags += ("--start-from", start.start.label) if start.start else ()
     return Tuning(record.trials_dataframe(), winner, folder / "recipe.toml", confirmation, flags)
 
 
-def _flags(env: EnvSource, parts: Parts, learner: Any) -> tuple[str, ...]:
+def _flags(source: Source, parts: Parts, learner: Any) -> tuple[str, ...]:
     named = learner if isinstance(learner, str) else parts.labels.get("learner", "")
     unnamed = "<" in named or named.startswith("__main__")
-    if callable(env) or unnamed or parts.given.keys() - {"learner"}:
+    if source.kind == "factory" or unnamed or parts.given.keys() - {"learner"}:
         return (IN_PYTHON,)
-    game = ("--env", env_label(env)) * (env_label(env) != "tennis")
+    game = ("--env", source.label) * (source.label != "tennis")
     return game + ("--learner", named) * bool(named)
 
 

@@ -8,11 +8,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from tennis_lab.envs.contract import EnvSpec
 from tennis_lab.learners.base import Learner
-from tennis_lab.policies.tracing import QUESTIONS, RESHAPES
+from tennis_lab.policies.tracing import RESHAPES, calls_of
 from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.recipes.settings import FIELDS
 
@@ -25,29 +24,23 @@ UNLISTED = ("unsqueeze", "getitem")
 Row = tuple[str, int | None, int]  # An operation, its outputs, and its parameters.
 
 
-class _Operations(TorchFunctionMode):
-    """Notes what `forward` does to its inputs, so functions such as tanh show beside modules."""
-
-    def __init__(self, inputs: Sequence[Tensor]) -> None:
-        super().__init__()
-        self.results = list(inputs)
-        self.rows: list[Row] = []
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result, name = func(*args, **kwargs or {}), getattr(func, "__name__", "").strip("_")
-        given = [*args, *(kwargs or {}).values()]
+def _rows(network: nn.Module, inputs: list[Tensor]) -> list[Row]:
+    """What `forward` does to its inputs, so that functions such as tanh show beside modules."""
+    results = list(inputs)
+    rows: list[Row] = []
+    for _, called, arguments, options, result in calls_of(network, *inputs)[0]:
+        name, given = called.strip("_"), [*arguments, *options.values()]
         given = [x for each in given for x in (each if isinstance(each, list | tuple) else [each])]
-        if any(x is earlier for x in given for earlier in self.results):
+        if any(x is earlier for x in given for earlier in results):
             outputs = result if isinstance(result, tuple | list) else [result]
-            self.results += [x for x in outputs if isinstance(x, Tensor)]
-            if isinstance(result, Tensor) and name not in (*QUESTIONS, *RESHAPES, *UNLISTED):
+            results += [x for x in outputs if isinstance(x, Tensor)]
+            if isinstance(result, Tensor) and name not in (*RESHAPES, *UNLISTED):
                 count = sum(x.numel() for x in given if isinstance(x, nn.Parameter))
                 width = result[0].numel() if result.ndim else 1
-                self.rows.append((NAMES.get(name, name.replace("_", " ")), width, count))
-        return result
+                rows.append((NAMES.get(name, name.replace("_", " ")), width, count))
+    return rows
 
 
-@torch.no_grad()
 def _described(network: nn.Module, guesses: Sequence[Sequence[int]]) -> dict[str, Any]:
     """Its operations on the first inputs that it takes, or failing that, its modules."""
     leaves = [x for x in network.modules() if not list(x.children())]
@@ -55,11 +48,9 @@ def _described(network: nn.Module, guesses: Sequence[Sequence[int]]) -> dict[str
     rows: list[Row] = [(str(x), None, sum(p.numel() for p in x.parameters())) for x in leaves]
     for sizes in guesses:
         # A copy, since any `forward` may keep statistics. It may raise anything on wrong inputs.
-        with suppress(Exception), torch.random.fork_rng(devices=[]):
-            own, given = copy.deepcopy(network).cpu().eval(), [torch.zeros(2, x) for x in sizes]
-            with _Operations(given) as operations:
-                own(*given)
-            inputs, rows = sizes, operations.rows
+        with suppress(Exception):
+            given = [torch.zeros(2, size) for size in sizes]
+            inputs, rows = sizes, _rows(copy.deepcopy(network).cpu(), given)
             break
     described = {
         "class": type(network).__name__,

@@ -4,7 +4,7 @@ import importlib
 from typing import NamedTuple
 
 from tennis_lab.envs.contract import EnvSpec
-from tennis_lab.envs.registry import EnvSource, modules_of
+from tennis_lab.envs.registry import Source
 from tennis_lab.errors import SettingsError
 from tennis_lab.learners.base import Learner
 from tennis_lab.provenance.code import Code, code_of
@@ -16,7 +16,6 @@ LEARNING = (
     "tennis_agents",
     "tennis_lab.graphs",
     "tennis_lab.learners",
-    "tennis_lab.policies.memory",
     "tennis_lab.policies.preprocessing",
     LOOP,
     "tennis_lab.training.progress",
@@ -43,11 +42,11 @@ class RunCode(NamedTuple):
         )
 
 
-def game_code(env: EnvSource) -> Code:
-    modules = modules_of(env)
+def game_code(source: Source) -> Code:
+    modules = source.modules()
     for name in modules:
         importlib.import_module(name)
-    return code_of(modules, env if callable(env) else None, PLAYING)
+    return code_of(modules, source.maker if source.kind == "factory" else None, PLAYING)
 
 
 def learner_code(plan: Recipe) -> Code:
@@ -64,12 +63,11 @@ def make_learner(plan: Recipe, spec: EnvSpec, seed: int) -> Learner:
     plan.kind.check_fit(spec, plan.learner)
     parts, start = plan.parts, plan.start
     if start:
-        start.policy.check_fits(spec)
         parts = parts._replace(make_actor=parts.make_actor or start.make_actor)
     try:
         learner = plan.kind.build(spec, plan.learner, seed, parts)
     except ValueError as error:
         raise SettingsError(str(error)) from error
     if start:
-        learner.start_from(start.policy)
+        learner.start_from(start.policy.in_order(spec.names))
     return learner

@@ -2,20 +2,27 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tennis_lab.envs.registry import EnvSource, spec_of
 from tennis_lab.errors import SettingsError, TennisError, WeightsError, argument
+from tennis_lab.evaluation.scoring import with_sampling
 from tennis_lab.files import replacing
 from tennis_lab.learners.parts import Parts
-from tennis_lab.policies.export import as_layers, course_state_dict, onnx_actor, onnx_model
-from tennis_lab.policies.loading import WeightsSource, env_for, load
+from tennis_lab.policies.export import (
+    as_layers,
+    beyond_a_state_dict,
+    course_state_dict,
+    onnx_actor,
+    onnx_critic,
+)
+from tennis_lab.policies.layers import Network
+from tennis_lab.policies.loading import Env, WeightsSource, game_for, load
 from tennis_lab.policies.modules import Model, ModuleLayer
-from tennis_lab.policies.policy import NetworkPolicy
-from tennis_lab.policies.preprocessing import Preprocessing
+from tennis_lab.policies.player import Player
 from tennis_lab.policies.weights import save_tensors
 from tennis_lab.training.assembly import make_learner
 from tennis_lab.training.resuming import critic_values, plan_to_resume, read_checkpoint
@@ -24,39 +31,30 @@ logger = logging.getLogger("tennis_lab")
 FORMATS = ("onnx", "state-dict", "all")
 
 
-def _actor_files(policy: NetworkPolicy, agents: int, format: str) -> dict[str, Any]:
-    if policy.ensemble_actors or hasattr(policy, "parts"):
-        raise WeightsError(
-            "An export is one network alone for each agent, and these weights are an ensemble or "
-            "a mixture. Play them with tennis_lab.load."
-        )
-    usual = vars(Preprocessing())
-    if needed := " and ".join(k for k, x in vars(policy.preprocessing).items() if x != usual[k]):
-        reason = f"These weights need {needed} around their network, which no state dict can hold."
-        if format == "state-dict":
-            raise WeightsError(f"{reason} Export them with {argument('format', 'onnx')}.")
-        if format == "all":
-            logger.warning(f"{reason} The actors are written as ONNX only.")
+def _actor_files(players: Sequence[Player], format: str) -> dict[str, Any]:
+    needed = " and ".join(dict.fromkeys(x for each in players for x in beyond_a_state_dict(each)))
+    reason = f"These weights need {needed}, which a course network's state dict cannot hold."
+    if needed and format == "state-dict":
+        raise WeightsError(f"{reason} Export them with {argument('format', 'onnx')}.")
+    if needed and format == "all":
+        logger.warning(f"{reason} The actors are written as ONNX only.")
     files: dict[str, Any] = {}
-    for agent in range(agents):
+    for agent, player in enumerate(players):
         if format != "onnx" and not needed:
-            layers = as_layers(policy.actor(agent))
-            files[f"actor_{agent}.pth"] = course_state_dict(layers, policy.discrete)
+            files[f"actor_{agent}.pth"] = course_state_dict(player.networks[0], not player.chooses)
         if format != "state-dict":
-            files[f"actor_{agent}.onnx"] = onnx_actor(policy, agent)
+            files[f"actor_{agent}.onnx"] = onnx_actor(player)
     return files
 
 
-def _critic_files(
-    run: Any, env: EnvSource | None, parts: dict[str, Any], format: str
-) -> dict[str, Any]:
+def _critic_files(run: Any, env: Env, parts: dict[str, Any], format: str) -> dict[str, Any]:
     """Only a checkpoint holds critics, so the learner is built again to read it."""
     if not isinstance(run, str | os.PathLike):
         raise WeightsError("To export critics, name one run's folder.")
     if not (path := Path(run, "checkpoint.pt")).is_file():
         raise WeightsError(f"Critics are kept in a run's checkpoint.pt, and there is no {path}.")
-    env, plan, seed = plan_to_resume(env, None, None, run, parts)
-    learner = make_learner(plan, spec_of(env), seed)
+    plan, seed = plan_to_resume(env, None, None, run, parts)
+    learner = make_learner(plan, plan.game.spec, seed)
     state = read_checkpoint(path, learner)
     changed = (
         f"The networks' code has changed since {run} was trained. Put it back to export critics."
@@ -70,13 +68,13 @@ def _critic_files(
             raise WeightsError(changed)
     files: dict[str, Any] = {}
     for agent, (critic, inputs) in enumerate(learner.critics()):
-        layers = as_layers([ModuleLayer.of(critic, inputs)])
+        network = as_layers(Network([ModuleLayer(critic, inputs)]))
         if format != "onnx":
-            plain = {layer.kind for layer in layers} <= {"linear", "relu", "scale"}
-            own = course_state_dict(layers, discrete=True) if plain else dict(critic.state_dict())
-            files[f"critic_{agent}.pth"] = own
+            files[f"critic_{agent}.pth"] = course_state_dict(network, False) or dict(
+                critic.state_dict()
+            )
         if format != "state-dict":
-            files[f"critic_{agent}.onnx"] = onnx_model(layers, ("inputs", "values"))
+            files[f"critic_{agent}.onnx"] = onnx_critic(network)
     return files
 
 
@@ -85,14 +83,15 @@ def export(
     out: str | os.PathLike[str],
     format: str = "all",
     layers: str | None = None,
-    env: EnvSource | None = None,
+    env: Env = None,
     model: Model | None = None,
     critics: bool = False,
+    sample: bool | None = None,
     **parts: Any,
 ) -> list[Path]:
     """Write actor_0, actor_1, ... into the folder `out`, as "onnx", "state-dict" or "all".
 
-    `critics` adds one run's latest critics. If it had a `learner` or a factory, give that again.
+    `sample` is as in `evaluate`. `critics` adds one run's latest critics. If it had a `learner` or a factory, give that again.
     """
     if format not in FORMATS:
         raise SettingsError(f"format must be onnx, state-dict or all, not {format!r}.")
@@ -100,12 +99,13 @@ def export(
         raise SettingsError(f"export has no argument {min(unknown)}.")
     if critics and len(weights) != 1:
         raise WeightsError("To export critics, name one run's folder.")
-    policy, folder = load(*weights, layers=layers, env=env, model=model), Path(out)
-    # Other people's single file plays both rackets, so it gives two files as well.
-    agents = 1 if policy.env else len(spec_of(env or env_for(policy)).agents)
-    files = _actor_files(policy, max(len(policy.actors), agents if agents <= 2 else 1), format)
+    policy: Any = with_sampling(load(*weights, layers=layers, env=env, model=model), sample)
+    if env or (policy.game and not policy.env):  # Our own files know their agents without it.
+        policy = policy.fitted_to(game_for(policy, env)[0].spec)
+    many_alike = len(policy.players) > 2 and policy.is_shared
+    files, folder = _actor_files(policy.players[: 1 if many_alike else None], format), Path(out)
     if critics:
-        files |= _critic_files(weights[0], env or getattr(weights[0], "env", None), parts, format)
+        files |= _critic_files(weights[0], env or policy.game, parts, format)
     if taken := [name for name in files if (folder / name).exists()]:
         raise TennisError(
             f"{folder / taken[0]} already exists. Remove it, or choose another {argument('out')}."

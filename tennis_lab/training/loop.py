@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,8 @@ from tennis_agents import Array
 from tennis_lab.envs.contract import BatchedEnv
 from tennis_lab.graphs.engine import Engine
 from tennis_lab.learners.base import Learner, mean_or_none
+from tennis_lab.process import random_state, set_random_state
 from tennis_lab.recipes.settings import RunSettings
-from tennis_lab.training.process import random_state, set_random_state
 from tennis_lab.training.progress import Progress, Row
 from tennis_lab.training.signals import Signals
 
@@ -228,6 +229,20 @@ class Loop:
             | {k: round(x, 4) for k, x in times.items()}
         )
 
+    def _abandon_episodes(self) -> None:
+        self.progress.abandon_episodes()
+        self.learner.abandon_episodes()
+
+    @contextmanager
+    def lending(self) -> Iterator[BatchedEnv]:
+        """The game, for other play. Training then goes on from new episodes."""
+        self._abandon_episodes()
+        self.game_is_whole = False
+        try:
+            yield self.env
+        finally:
+            self.observations, self.game_is_whole = self.env.reset(), True
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "learner": self.learner.state_dict(),
@@ -250,8 +265,7 @@ class Loop:
         self._metrics, observed = state["unreported"]
         self._observed = [each.numpy() for each in observed]
         if state["env"] is None:
-            self.progress.abandon_episodes()
-            self.learner.abandon_episodes()
+            self._abandon_episodes()
         else:
             self.env.load_state_dict(state["env"])
             self.observations = np.array(state["observations"], np.float32)

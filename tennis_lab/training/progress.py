@@ -67,7 +67,7 @@ class Progress:
     def record(self, step: Step) -> list[Row]:
         """Count a step, and return a row for each episode that it ended."""
         self.steps += len(step.ended)
-        self.returns += step.rewards
+        self.returns += step.scored_rewards
         self.lengths += 1
         ended = step.ended.nonzero()[0].tolist()
         return [self._end_episode(index) | step.figures_of(index) for index in ended]

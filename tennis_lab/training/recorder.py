@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from tennis_lab.envs.contract import EnvSpec
+from tennis_lab.envs.game import Record
 from tennis_lab.errors import argument
-from tennis_lab.evaluation.rivalry import are_rivals, team_returns
+from tennis_lab.evaluation.rivalry import team_returns
 from tennis_lab.files import stamp, write_json
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.weights import save_policy, save_tensors
@@ -32,15 +33,16 @@ UNSOLVED = dict.fromkeys(
 
 
 class Recorder(Listener):
-    """`score_of` evaluates a policy. `origin` goes in weight files."""
+    """`score_of` evaluates a policy. `origin` and the game's `record` go in weight files."""
 
     def __init__(
         self,
         folder: Path,
         score_of: Callable[[NetworkPolicy], float],
         origin: dict[str, Any],
+        record: Record,
     ) -> None:
-        self.folder, self.origin = folder, origin
+        self.folder, self.origin, self.record = folder, origin, record
         self.tables = {name: Table(folder / f"{name}.csv") for name in ("episodes", "updates")}
         self.best = BestWeights(folder / "best.pt", score_of)
         self.evaluated_at = self.reported_at = self.checkpoint_steps = 0
@@ -89,7 +91,7 @@ class Recorder(Listener):
                 self._choose(loop, look_back=bool(solve) and not hurried)
                 self._notice_poor_evaluation(loop)
                 self.teams = self._team_returns(loop.env.spec)
-            if self.latest.sigmas and self.best.score is not None:
+            if self.latest.is_stochastic and self.best.score is not None:
                 save_policy(self.latest.sampling(self.best.sampled), self.folder / "latest.pt")
         except BaseException as error:
             if not loop.signals.caused(error):
@@ -115,7 +117,8 @@ class Recorder(Listener):
         policy = policy_of(loop.learner, loop.env.spec)
         # Where no score chooses the way, it is sampling, as a rival would exploit a greedy policy.
         sampled = self.best.ways[-1] if self.best.score is None else self.best.sampled
-        return dataclasses.replace(policy, origin=origin, sampled=sampled and bool(policy.sigmas))
+        about = {"env": self.record["env"], "record": self.record, "origin": origin}
+        return dataclasses.replace(policy.sampling(sampled), **about)
 
     def _renew_latest(self, loop: Loop) -> bool:
         """False if the learner has diverged, when `latest` stays the last healthy policy."""
@@ -144,20 +147,17 @@ class Recorder(Listener):
         spec, keep = loop.env.spec, loop.settings.keep
         if keep != "auto":
             return keep == "latest"
-        return self._are_rivals(spec)
-
-    def _are_rivals(self, spec: EnvSpec) -> bool:
-        return are_rivals(spec, lambda: read_table(self.tables["episodes"].path))
+        return spec.has_rivals if spec.declares_teams else bool(self._team_returns(spec))
 
     def _team_returns(self, spec: EnvSpec) -> dict[str, float]:
         """Over the last 100 episodes, where agents compete."""
-        if (
-            not self._are_rivals(spec)
-            or (episodes := read_table(self.tables["episodes"].path)).empty
-        ):
+        if spec.declares_teams and not spec.has_rivals:
             return {}
-        recent = episodes.tail(WINDOW)
-        return team_returns(spec, {x.name: recent[f"score_{x.name}"].mean() for x in spec.agents})
+        episodes = read_table(self.tables["episodes"].path)
+        returns = episodes.reindex(columns=[f"score_{name}" for name in spec.names]).to_numpy(float)
+        return team_returns(spec, returns) and team_returns(
+            dataclasses.replace(spec, competitive=True), returns[-WINDOW:]
+        )
 
     def _notice_poor_evaluation(self, loop: Loop) -> None:
         recent, score = np.array(loop.progress.recent), self.best.score
@@ -165,7 +165,7 @@ class Recorder(Listener):
             return
         luck = 4 * recent.std() / min(loop.settings.evaluation_episodes, WINDOW) ** 0.5
         if score < recent.mean() - max(FAR_BELOW * abs(recent.mean()), luck):
-            can_sample = self.latest.sigmas and True not in self.best.ways
+            can_sample = self.latest.is_stochastic and True not in self.best.ways
             remedy = argument("sample", True) if can_sample else argument("epsilon", 0.05)
             remedy = f" Try evaluating with {remedy}." * bool(can_sample or loop.env.spec.discrete)
             logger.warning(

@@ -6,13 +6,13 @@ import math
 import os
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from tennis_lab.envs.registry import EnvSource, env_label, is_safe_to_open
+from tennis_lab.envs.game import Game, differences, is_safe_to_open, record_in, trained_game
 from tennis_lab.errors import ON_COMMAND_LINE, RunFolderError, WeightsError, argument
 from tennis_lab.files import has_stamp
 from tennis_lab.learners.base import Learner
@@ -20,16 +20,22 @@ from tennis_lab.learners.migrations import upgraded_learner
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.registry import ALGORITHMS
 from tennis_lab.learners.warm_start import Start
+from tennis_lab.policies.loading import Env
 from tennis_lab.policies.modules import ModuleLayer
-from tennis_lab.policies.tracing import probe
 from tennis_lab.policies.weights import read_tensors
+from tennis_lab.process import random_state
 from tennis_lab.provenance.references import label_of
-from tennis_lab.recipes.catalogue import RecipeSource, plan_run, read_start, with_config
+from tennis_lab.recipes.catalogue import (
+    RecipeSource,
+    fitted_start,
+    plan_run,
+    read_start,
+    with_config,
+)
 from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.recipes.settings import STOPPING
 from tennis_lab.recipes.spelling import usual_name
 from tennis_lab.training.loop import Loop
-from tennis_lab.training.process import random_state
 from tennis_lab.training.progress import WINDOW
 from tennis_lab.training.run import Run, read_config
 from tennis_lab.training.tables import Table
@@ -98,38 +104,65 @@ def _stored_recipe(stored: dict[str, Any], parts: dict[str, Any], out: Path) -> 
 
 
 def _stored_start(
-    stored: dict[str, Any], env: EnvSource, changes: dict[str, Any], out: Path
+    stored: dict[str, Any], game: Game, changes: dict[str, Any], out: Path
 ) -> tuple[Start | None, dict[str, Any]]:
-    began = stored.get("start_from")
-    start, rest = read_start(env, {"start_from": began and out / START_FILE} | changes)
-    if start and start.digest != (began or {}).get("digest"):
+    began: Any = stored.get("start_from")
+    fit = partial(fitted_start, spec=game.spec)
+    kept = read_start(game, {"start_from": began and out / START_FILE})[0]
+    start, rest = read_start(game, changes)
+    if start and (not kept or fit(start).digest != fit(kept).digest):
         raise RunFolderError(
             f"{out} did not start from {start.label}. Choose another {argument('out')}."
         )
-    return (start._replace(label=began["weights"]) if start and began else None), rest
+    return (fit(kept)._replace(label=began["weights"]) if kept else None), rest
 
 
-def plan_to_resume(
-    env: EnvSource | None,
-    recipe: RecipeSource | None,
-    seed: int | None,
-    out: str | os.PathLike[str] | None,
-    changes: dict[str, Any],
-) -> tuple[EnvSource, Recipe, int]:
-    if out is None:
-        raise RunFolderError(f"To resume, name the run's folder with {argument('out')}.")
-    stored = read_config(Path(out))
-    if env is None and stored["env"].startswith("factory:"):
+def _stored_game(stored: dict[str, Any], env: Env, out: Path) -> Game:
+    record = record_in(stored, stored["settings"])
+    if env is None and record["env"].startswith("factory:"):
         raise RunFolderError(f"{out} was trained on a Python factory. Give that factory as env.")
-    if env is None and not is_safe_to_open(stored["env"]):
+    if env is None and not is_safe_to_open(record):
         raise RunFolderError(
             f"{out} names a game that a stored file may not import or launch. If it is yours, give "
             f"it again as env: {line_to_resume(out, env=stored['env'])}"
         )
-    env, seed = env or stored["env"], read_seed(stored["seed"] if seed is None else seed)
+    game = trained_game(record, env)
+    if game.source.kind == "build":  # It may have moved.
+        record["env"] = Path(record["env"]).name
+    found, names = differences(record, game.record()), [x["name"] for x in record.get("agents", ())]
+    if not found and names not in ([], game.spec.names):
+        found = [f"its agents came in the order {', '.join(names)}"]
+    if found:
+        raise RunFolderError(
+            f"{out} was trained on another game, so it cannot be resumed: {'; '.join(found)}. To "
+            f"go on in this one, begin a new run with {argument('start_from', os.fspath(out))}."
+        )
+    # Before teams were stored, these agents shared their weights whoever they were.
+    shared = "game" not in stored and stored["settings"].get("share_weights")
+    if shared and (stored.get("algorithm") != "mappo" or not game.spec.declares_teams):
+        return dataclasses.replace(game, teams="*")
+    return game
+
+
+def plan_to_resume(
+    env: Env,
+    recipe: RecipeSource | None,
+    seed: int | None,
+    out: str | os.PathLike[str] | None,
+    changes: dict[str, Any],
+) -> tuple[Recipe, int]:
+    if out is None:
+        raise RunFolderError(f"To resume, name the run's folder with {argument('out')}.")
+    stored = read_config(Path(out))
+    game, seed = (
+        _stored_game(stored, env, Path(out)),
+        read_seed(stored["seed"] if seed is None else seed),
+    )
     parts = {name: part for name, part in changes.items() if name in Parts._fields}
-    start, changes = _stored_start(stored, env, with_config(changes), Path(out))
-    original = dataclasses.replace(_stored_recipe(stored, parts, Path(out)), start=start)
+    start, changes = _stored_start(stored, game, with_config(changes), Path(out))
+    original = dataclasses.replace(
+        _stored_recipe(stored, parts, Path(out)), start=start, given_game=game
+    )
     stopping = {usual_name(name) for name in changes} & set(STOPPING)
     reached = Run(out).summary["status"] == "reached target"
     if "stop_when_solved" in stopping or (stopping and reached):  # A new rule replaces the old.
@@ -137,20 +170,18 @@ def plan_to_resume(
     if recipe is None or recipe == stored["recipe"]:
         plan = original.changed({name: x for name, x in changes.items() if name not in parts})
     else:
-        plan = plan_run(env, recipe, changes)
+        plan = plan_run(game, recipe, changes)
         plan = plan.starting_from(start, changes) if start else plan
-    before = original.settings | {"env": stored["env"], "seed": stored["seed"]}
-    after = plan.settings | {"env": env_label(env), "seed": seed}
-    differences = [
+    before = original.settings | {"seed": stored["seed"]}
+    after = plan.settings | {"seed": seed}
+    changed = [
         f"{name} was {before[name]!r} and is now {after.get(name)!r}"
         for name in before
         if name not in (*STOPPING, "engine") and before[name] != after.get(name)
     ]
-    if differences:
-        raise RunFolderError(
-            f"A resumed run may change only when it stops: {'; '.join(differences)}."
-        )
-    return env, plan, seed
+    if changed:
+        raise RunFolderError(f"A resumed run may change only when it stops: {'; '.join(changed)}.")
+    return plan, seed
 
 
 def earlier_code(stored: dict[str, Any], origin: dict[str, Any], steps: int) -> dict[str, Any]:
@@ -174,10 +205,8 @@ def identity(origin: dict[str, Any]) -> dict[str, Any]:
 
 def critic_values(learner: Learner) -> list[list[float]]:
     """A few of each critic's, by which `export` knows that the present code builds the same one."""
-    with suppress(Exception), torch.random.fork_rng(devices=[]):  # Never at a checkpoint's cost.
-        return [
-            ModuleLayer.of(x, size)(probe(size)).ravel().tolist() for x, size in learner.critics()
-        ]
+    with suppress(Exception):  # Never at a checkpoint's cost.
+        return [ModuleLayer(*each).examples().ravel().tolist() for each in learner.critics()]
     return []
 
 

@@ -44,7 +44,7 @@ class Run:
         self.config = read_config(self.folder)
         # The user's own networks, while the process that trained them lasts. See `load`.
         self.networks: list[Any] = []
-        self.env: Any = None  # The same for its game, which a stored file may not open.
+        self.game: Any = None  # The same for its game, which a stored file may not open.
         summary = self.folder / "summary.json"
         self.summary: dict[str, Any] = (
             read_json(summary) if summary.exists() else {"status": "not started", "solved": False}

@@ -6,24 +6,25 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tennis_lab.envs.contract import EnvSpec
-from tennis_lab.envs.registry import EnvSource
+from tennis_lab.envs.game import Game
 from tennis_lab.errors import EndlessEpisodeError
-from tennis_lab.evaluation.scoring import score_policy
+from tennis_lab.evaluation.scoring import score_on, score_policy
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.weights import read_tensors, save_policy
-from tennis_lab.recipes.settings import RunSettings
+from tennis_lab.training.loop import Loop
 from tennis_lab.values import MAX_SEED
 
 logger = logging.getLogger("tennis_lab")
 RECENT_SNAPSHOTS = 30
 
 
-def choosing_score(
-    env: EnvSource, settings: RunSettings, run_seed: int, policy: NetworkPolicy
-) -> float:
+def choosing_score(game: Game, loop: Loop, run_seed: int, policy: NetworkPolicy) -> float:
     # No user's seed reaches this high, so the games that choose weights never score them.
-    seed, episodes = MAX_SEED + 1 + run_seed, settings.evaluation_episodes
-    return score_policy(policy, env, episodes, seed, settings.episode_steps).mean
+    seed, episodes = MAX_SEED + 1 + run_seed, loop.settings.evaluation_episodes
+    if not game.trial.opens_once:
+        return score_policy(policy, game, episodes, seed).mean
+    with loop.lending() as env:
+        return score_on(env, policy, episodes, seed).mean
 
 
 class BestWeights:
@@ -44,7 +45,7 @@ class BestWeights:
         if "evaluation" in policy.origin:
             return
         scores = {}
-        for sampled in self.ways if policy.sigmas else [False]:
+        for sampled in self.ways if policy.is_stochastic else [False]:
             try:
                 scores[sampled] = round(self.score_of(policy.sampling(sampled)), 6)
             except EndlessEpisodeError as error:
@@ -54,11 +55,12 @@ class BestWeights:
                 logger.warning(f"These weights cannot be scored, so cannot be best.pt. {endless}")
             self.met_endless_episode = True
             return
-        policy.sampled = max(scores, key=lambda sampled: scores[sampled])
-        policy.origin["evaluation"] = score = scores[policy.sampled]
-        if self.score is None or score > self.score:
-            save_policy(policy, self.path)
-            self.score, self.steps, self.sampled = score, policy.origin["steps"], policy.sampled
+        sampled, steps = max(scores, key=lambda way: scores[way]), policy.origin["steps"]
+        policy.origin["evaluation"] = scores[sampled]
+        # Of equal scores the later wins, so a score that says nothing keeps the latest weights.
+        if self.score is None or (scores[sampled], steps) > (self.score, self.steps):
+            save_policy(policy.sampling(sampled), self.path)
+            self.score, self.steps, self.sampled = scores[sampled], steps, sampled
 
     def look_back(self, spec: EnvSpec) -> None:
         """Play swings from update to update, so the weights that earned a solve may be earlier."""

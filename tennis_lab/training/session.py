@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from tennis_lab.compiling import compile_notice
-from tennis_lab.envs.registry import EnvSource, env_label, is_safe_to_open, make_env
-from tennis_lab.errors import DivergedError, RunFolderError, argument
+from tennis_lab.envs.game import is_safe_to_open
+from tennis_lab.envs.registry import EnvSource
+from tennis_lab.errors import DivergedError, RunFolderError, SettingsError, argument
 from tennis_lab.files import sole_writer, stamp, write_json
 from tennis_lab.learners.parts import Parts
 from tennis_lab.policies.weights import save_policy
+from tennis_lab.process import limited_threads, own_garbage, seeded
 from tennis_lab.recipes.catalogue import RecipeSource, plan_run
 from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.training.architecture import LEARNER_FILE, learner_record
@@ -27,9 +29,8 @@ from tennis_lab.training.assembly import (
     learner_code,
     make_learner,
 )
-from tennis_lab.training.loop import Listener, Loop
+from tennis_lab.training.loop import Listener, Loop, Report
 from tennis_lab.training.monitors import LivePlot, ProgressBar, TensorBoard
-from tennis_lab.training.process import limited_threads, own_garbage, seeded
 from tennis_lab.training.recorder import Recorder
 from tennis_lab.training.resuming import (
     START_FILE,
@@ -76,21 +77,19 @@ def train(
 
     `start_from` begins with trained weights: what `load` takes, with any `layers` or `model`.
 
-    The defaults are Tennis, its own recipe, seed 0 and a new folder under runs/. With `resume`,
+    The defaults are Tennis or the starting weights' game, its recipe, seed 0 and a new folder under runs/. With `resume`,
     they are what the run in `out` was started with. `live` plots the run in a notebook.
     """
     with compile_notice(progress):
         if resume:
-            env, plan, seed = plan_to_resume(env, recipe, seed, out, settings)
+            plan, seed = plan_to_resume(env, recipe, seed, out, settings)
         else:
-            env, seed = env or "tennis", read_seed(seed or 0)
-            plan = plan_run(env, recipe, settings)
+            seed, plan = read_seed(seed or 0), plan_run(env, recipe, settings)
             for notice in plan.without_effect.values():
                 logger.warning(notice)
         display = "live" if live else "bar" if progress else None
         parts = {name: x for name, x in settings.items() if name in Parts._fields and x}
-        env = env if callable(env) else os.fspath(env)
-        run = run_plan(env, plan, seed, out, resume, listeners, display, parts)
+        run = run_plan(plan, seed, out, resume, listeners, display, parts)
     if run.summary["status"] == "diverged":
         raise DivergedError(
             f"A loss became NaN or infinite at step {run.summary['steps']:,}, so training stopped. "
@@ -102,7 +101,6 @@ def train(
 
 @own_garbage()
 def run_plan(
-    env: EnvSource,
     plan: Recipe,
     seed: int,
     out: str | os.PathLike[str] | None,
@@ -116,23 +114,23 @@ def run_plan(
 
     TensorBoard's events go to the folder `events`, or else to the run's own.
     """
-    began = time.perf_counter()
+    began, source = time.perf_counter(), plan.game.source
     if out is not None and not resume:
         _refuse_to_overwrite(Path(out))
     with (
         limited_threads(plan.run.threads),
         seeded(seed),
-        make_env(env, plan.run.envs, seed, plan.run.episode_steps) as game,
+        plan.game.open(plan.run.envs, seed) as game,
     ):
         code, learner = (
-            RunCode(learner_code(plan), game_code(env)),
+            RunCode(learner_code(plan), game_code(source)),
             make_learner(plan, game.spec, seed),
         )
         loop = Loop(game, learner, plan.run)
         check_can_be_saved(learner, game.spec, loop.observations)
         if plan.start:
             check_starts_as(plan.start.policy, learner, game.spec, loop.observations)
-        for notice in filter(None, (code.out_of_date, None if resume else plan.replaced)):
+        for notice in filter(None, (code.out_of_date, *([] if resume else plan.notices))):
             logger.warning(notice)
         folder = _new_folder(game.spec.name, plan.name, seed) if out is None else Path(out)
         folder.mkdir(parents=True, exist_ok=True)
@@ -141,14 +139,18 @@ def run_plan(
         origin |= {"code": code.fingerprints, "settings": plan.settings}
         if plan.start:
             origin["start_from"] = {"weights": plan.start.label, "digest": plan.start.digest}
-        config = stamp("run") | {"env": env_label(env), **origin}
+        config = stamp("run") | {
+            "env": source.label,
+            "game": (record := plan.game.record(game.spec)),
+            **origin,
+        }
         config |= {"panels": plan.kind.panels, "versions": _versions()}
 
-        score_of = partial(choosing_score, env, plan.run, seed)
+        score_of = partial(choosing_score, plan.game, loop, seed)
         with sole_writer(folder):
             if not resume:
                 _refuse_to_overwrite(folder)
-            recorder = Recorder(folder, score_of, origin)
+            recorder = Recorder(folder, score_of, origin, record)
             if resume:
                 recorder.restore(loop)
                 config |= earlier_code(read_config(folder), origin, loop.progress.steps)
@@ -158,6 +160,8 @@ def run_plan(
             patches = {"edits": [f"{x} was patched" for _, x in code.learner.patches]}
             write_json(folder / LEARNER_FILE, learner_record(learner, plan, game.spec) | patches)
             watchers: list[Listener] = [recorder, *listeners]
+            if plan.game.assumes_one_team and plan.settings.get("share_weights"):
+                watchers.append(StillOneTeam())
             if plan.run.tensorboard:
                 watchers.append(TensorBoard(events or folder, loop.progress.steps))
             if display:
@@ -181,14 +185,30 @@ def run_plan(
         logger.warning(f"Stopped by {signal.Signals(fatal).name}. The run is saved in {folder}.")
         signal.raise_signal(fatal)
     run = Run(folder)
-    run.networks, run.env = networks_in(recorder.latest), env
+    run.networks, run.game = networks_in(recorder.latest), plan.given_game
     idle = resume and loop.progress.steps == steps_before and loop.status != "diverged"
     if idle or loop.signals.received or loop.status == "interrupted":
-        again: dict[str, Any] = {} if is_safe_to_open(env_label(env)) else {"env": env}
+        env = source.maker if source.kind == "factory" else source.label
+        again: dict[str, Any] = {} if is_safe_to_open(record) else {"env": env}
         again |= (parts or {}) | room_to_train(run) | ({"live": True} if display == "live" else {})
         stopped = "Nothing was left to train" if idle else "Interrupted, and saved"
         logger.warning(f"{stopped}. To go on: {line_to_resume(folder, **again)}")
     return run
+
+
+class StillOneTeam(Listener):
+    """Agents were taken for one team because their rewards agreed in a trial. That must last."""
+
+    def on_report(self, loop: Loop, report: Report) -> None:
+        names = loop.env.spec.names
+        for row in report.episodes:
+            if len({row[f"score_{name}"] for name in names}) > 1:
+                raise SettingsError(
+                    f"The agents of {loop.env.spec.name} share weights because their rewards were "
+                    f"always the same, but in episode {row['episode']:,} they differ. Train again, "
+                    f"and say who plays together: {argument('teams', '*')} or "
+                    f"{argument('teams', ';'.join(names))}."
+                )
 
 
 def _refuse_to_overwrite(folder: Path) -> None:

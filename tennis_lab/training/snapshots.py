@@ -5,6 +5,8 @@ import pickle
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,15 +17,16 @@ from tennis_lab.envs.contract import EnvSpec
 from tennis_lab.errors import SettingsError
 from tennis_lab.learners.base import Learner
 from tennis_lab.learners.off_policy import OffPolicyLearner
-from tennis_lab.policies.layers import Layer, fold_scales
+from tennis_lab.policies.layers import fold_scales
 from tennis_lab.policies.modules import ModuleLayer, layers_of
+from tennis_lab.policies.player import Player
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.weights import load_safely
 
 
 def policy_of(learner: Learner, spec: EnvSpec) -> NetworkPolicy:
     """A copy of how the learner plays without exploring."""
-    policy, names = learner.policy(), [agent.name for agent in spec.agents]
+    policy, names = learner.policy(), spec.names
     if not isinstance(policy, NetworkPolicy):
         several = isinstance(policy, Sequence | nn.ModuleList)
         networks: list = list(policy) if several else [policy] * len(names)  # type: ignore[arg-type]
@@ -32,22 +35,30 @@ def policy_of(learner: Learner, spec: EnvSpec) -> NetworkPolicy:
                 f"{type(learner).__name__}.policy must return an nn.Module, or one for each of the "
                 f"{len(names)} agents, so that it can be saved. Keep any table in it as a buffer."
             )
-        shared = len(names) > 2 and all(network is networks[0] for network in networks)
-        actors = [
-            fold_scales(layers_of(network, agent.observation_size))
-            + [Layer("one_hot")] * (agent.action_kind == "discrete")
-            for network, agent in zip(
-                networks[:1] if shared else networks, spec.agents, strict=False
-            )
-        ]
-        policy = NetworkPolicy(actors, sides=list(range(len(names))))
-    spaces = [agent.spaces for agent in spec.agents if agent.spaces]
-    return replace(policy, env=spec.name, agents=names, spaces=spaces, sigmas=learner.sigmas())
+        copied = cache(lambda network, inputs: fold_scales(layers_of(network, inputs)))
+        stochastic: Any = learner.sigmas() or [None] * len(names)
+        each = zip(networks, spec.agents, stochastic, strict=True)
+        policy = NetworkPolicy(
+            [
+                Player(
+                    [copied(x, agent.observation_size)],
+                    "logits" if agent.choices else "actions",
+                    sigmas=sigmas,
+                )
+                for x, agent, sigmas in each
+            ]
+        )
+    return replace(policy, sides=spec.sides()).playing(spec.agents)
 
 
 def networks_in(policy: NetworkPolicy) -> list[nn.Module]:
     """Those of the user's own class."""
     return [x.network for actor in policy.actors for x in actor if isinstance(x, ModuleLayer)]
+
+
+def _first_of(policy: NetworkPolicy) -> NetworkPolicy:
+    """An ensemble's first sub-policies."""
+    return replace(policy, players=[replace(x, networks=x.networks[:1]) for x in policy.players])
 
 
 def disagreement(learner: Learner, spec: EnvSpec, observations: Array) -> str | None:
@@ -62,10 +73,7 @@ def disagreement(learner: Learner, spec: EnvSpec, observations: Array) -> str | 
         jitter = spread * rng.standard_normal(observations.shape, np.float32) * ~padding
         given = np.ascontiguousarray(observations + jitter, np.float32)
         expected = np.array(learner.act(given.copy(), False), np.float32)
-        policy = replace(policy_of(learner, spec), ensemble_actors=[])
-        if any(agent.masked or agent.action_parts for agent in spec.agents):
-            policy.check_fits(spec)
-        saved = policy(given)
+        saved = _first_of(policy_of(learner, spec))(given)
         if expected.shape != saved.shape:
             return f"act gives the shape {expected.shape}, and the policy {saved.shape}"
         gaps = np.abs(saved - expected).max(axis=2)
@@ -101,8 +109,7 @@ def check_starts_as(
 ) -> None:
     """Refuse settings under which the starting weights would be another policy."""
     given, made = (
-        replace(each, ensemble_actors=[])(observations)
-        for each in (start, policy_of(learner, spec))
+        _first_of(x)(observations) for x in (start.in_order(spec.names), policy_of(learner, spec))
     )
     if np.mean(np.abs(given - made) > 1e-2) > 0.1:
         raise SettingsError(

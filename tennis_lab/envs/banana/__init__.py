@@ -3,11 +3,11 @@
 from tennis_lab.envs.banana.features import CLOSENESS
 from tennis_lab.envs.banana.game import ACTIONS, EPISODE_STEPS, FIGURES, SPEC, Banana
 from tennis_lab.envs.banana.player import SimulatedBanana
-from tennis_lab.envs.contract import Game
+from tennis_lab.envs.contract import Simulator
 
 __all__ = ["ACTIONS", "EPISODE_STEPS", "FIGURES", "GAME", "SPEC", "Banana"]
 
-GAME = Game(
+GAME = Simulator(
     SPEC,
     Banana,
     scene=f"{__name__}.scene:record",

@@ -19,6 +19,7 @@ SPEC = EnvSpec(
     agents=(AgentSpec("agent", physics.OBSERVATION_SIZE, len(ACTIONS), "discrete"),),
     solved_at=13.0,
     margin=0.5,
+    time_limit=EPISODE_STEPS,
     default_recipe="banana",
     observation_names=(
         *(
@@ -36,14 +37,12 @@ SPEC = EnvSpec(
 class Banana(BatchedEnv):
     """`count` arenas. An action is four numbers, of which the largest is played."""
 
-    spec = SPEC
-
     def __init__(
         self, count: int = 1, seed: int | None = 0, episode_steps: int = EPISODE_STEPS
     ) -> None:
         if count < 1 or episode_steps < 1:
             raise ValueError("count and episode_steps must each be at least 1.")
-        self.count, self.episode_steps = count, episode_steps
+        self.spec, self.count, self.episode_steps = SPEC.cut_at(episode_steps), count, episode_steps
         self.arenas = np.zeros(count, physics.ARENA)
         self.reset(np.random.SeedSequence(seed).entropy)
         # Stepping no arenas loads the compiled code now, so that the first real step is quick.

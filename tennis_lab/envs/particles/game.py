@@ -27,7 +27,7 @@ def spec_for(scenario: str, continuous_actions: bool) -> EnvSpec:
             AgentSpec(x.name, x.observation_size, x.action_size, *kind) for x in own.agents
         ),
         default_recipe=own.recipe,
-        competitive=own.competitive,
+        time_limit=EPISODE_STEPS,
         teams="adversary_*;agent_*" if own.competitive else "*",
     )
 
@@ -50,9 +50,9 @@ class Particles(BatchedEnv):
     ) -> None:
         if min(count, episode_steps) < 1:
             raise ValueError("count and episode_steps must each be at least 1.")
-        self.spec, self.scenario = spec_for(scenario, continuous_actions), SCENARIOS[scenario]
+        self.spec = spec_for(scenario, continuous_actions).cut_at(episode_steps)
         self.count, self.continuous_actions = count, continuous_actions
-        self.episode_steps = self.longest_episode = episode_steps
+        self.scenario, self.episode_steps = SCENARIOS[scenario], episode_steps
         discs, names = self.scenario.agents + self.scenario.landmarks, physics.BODY.names or ()
         self.bodies = np.array([tuple(getattr(x, k) for k in names) for x in discs], physics.BODY)
         self.worlds, self.steps = np.zeros(count, physics.WORLD), 0

@@ -1,12 +1,12 @@
 """Udacity's Reacher, the game of its Continuous Control project."""
 
-from tennis_lab.envs.contract import Game
+from tennis_lab.envs.contract import Simulator
 from tennis_lab.envs.reacher.game import EPISODE_STEPS, SPEC, Reacher
 from tennis_lab.envs.reacher.player import SimulatedReacher
 
 __all__ = ["EPISODE_STEPS", "GAME", "SPEC", "Reacher"]
 
-GAME = Game(
+GAME = Simulator(
     SPEC,
     Reacher,
     scene=f"{__name__}.scene:record",

@@ -28,7 +28,8 @@ SPEC = EnvSpec(
     agents=_agents(ARMS),
     solved_at=30.0,
     margin=0.2,
-    competitive=False,
+    teams="*",
+    time_limit=EPISODE_STEPS,
     default_recipe="reacher",
     observation_names=(
         *(f"{body} {name}" for body in ("upper arm", "forearm") for name in BODY_NAMES),
@@ -73,7 +74,7 @@ class Reacher(BatchedEnv):
     ) -> None:
         if min(count, episode_steps, arms) < 1:
             raise ValueError("count, episode_steps and arms must each be at least 1.")
-        self.spec, self.count = replace(SPEC, agents=_agents(arms)), count
+        self.spec, self.count = replace(SPEC, agents=_agents(arms)).cut_at(episode_steps), count
         self.episode_steps, self.arms = episode_steps, np.zeros(count * arms, physics.ARM)
         self.set_goals(goal_speed, goal_size)
         self._seed(np.random.SeedSequence(seed).entropy)
@@ -88,6 +89,8 @@ class Reacher(BatchedEnv):
         if not (math.isfinite(goal_speed) and 0 <= goal_size < math.inf):
             raise ValueError("goal_speed and goal_size must be finite, and goal_size at least 0.")
         self.goal_speed, self.goal_size = float(goal_speed), float(goal_size)
+        if (goal_speed, goal_size) != (GOAL_SPEED, GOAL_SIZE):
+            self.spec = replace(self.spec, solved_at=None)
 
     def _seed(self, seed: Any) -> None:
         self.goals = [Goals(int(x)) for x in (seed, *copy_seeds(seed, self.count)[1:])]

@@ -22,7 +22,8 @@ SPEC = EnvSpec(
     scoring="max",
     solved_at=0.5,
     margin=2.0,
-    competitive=False,
+    teams="*",
+    time_limit=EPISODE_STEPS,
     default_recipe="fast",
     observation_names=tuple(
         f"{name} ({age})" for age in ("t-2", "t-1", "t") for name in FRAME_NAMES
@@ -41,8 +42,6 @@ def new_courts(seeds: ArrayLike) -> NDArray[np.void]:
 class Tennis(BatchedEnv):
     """`count` courts. `seed` is one number for all, or one number for each court."""
 
-    spec = SPEC
-
     def __init__(
         self,
         count: int = 1,
@@ -51,7 +50,7 @@ class Tennis(BatchedEnv):
     ) -> None:
         if count < 1 or episode_steps < 1:
             raise ValueError("count and episode_steps must each be at least 1.")
-        self.count, self.episode_steps = count, episode_steps
+        self.spec, self.count, self.episode_steps = SPEC.cut_at(episode_steps), count, episode_steps
         self._start_up(seed)
 
     def _start_up(self, seed: int | Sequence[int] | None) -> None:

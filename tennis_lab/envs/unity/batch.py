@@ -1,14 +1,14 @@
 """Unity builds behind the batched contract, one player for each copy."""
 
 import dataclasses
+from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
-from tennis_lab.envs.contract import AgentSpec, EnvSpec, Floats, Step
+from tennis_lab.envs.contract import AgentSpec, EnvSpec, Floats, Simulator, Step
 from tennis_lab.envs.copies import Copies, seeds_for
-from tennis_lab.envs.registry import GAMES
 from tennis_lab.envs.unity.bridge import Bridge
 from tennis_lab.envs.unity.builds import PathLike
 from tennis_lab.envs.unity.exchange import Academy, Brain, Orders, Output
@@ -29,11 +29,13 @@ def _only_brain(academy: Academy) -> Brain:
 class UnityBatch(Copies):
     """Plays as the course's loop does: an explicit reset follows every episode."""
 
-    def __init__(self, build: PathLike, count: int, seed: int) -> None:
+    def __init__(
+        self, build: PathLike, count: int, seed: int, simulators: Iterable[Simulator]
+    ) -> None:
         self.players = []
         with ExitStack() as resources:
             for own_seed in seeds_for(count, seed):
-                self.players.append(Bridge(build, own_seed % 2**31))
+                self.players.append(Bridge(build, own_seed))
                 resources.callback(self.players[-1].close)
             self.brain = _only_brain(self.players[0].academy)
             self.latest = [self._reset(player) for player in self.players]
@@ -44,7 +46,7 @@ class UnityBatch(Copies):
         kind: Any = "continuous" if self.brain.continuous_actions else "discrete"
         agents = (AgentSpec(str(n), size, self.brain.action_size, kind) for n in range(agent_count))
         self.spec = EnvSpec(self.brain.name, Bridge.backend, tuple(agents))
-        for game in GAMES.values():
+        for game in simulators:
             same_brain = game.player and game.player.academy.brains[0].name == self.brain.name
             known = game.spec.agents[:agent_count]  # Reacher comes with 20 arms or with one.
             if same_brain and [x.observation_size for x in known] == self.spec.observation_sizes:
@@ -62,7 +64,7 @@ class UnityBatch(Copies):
             self.latest[index] = self._reset(self.players[index])
         observations[:], self.fresh[index] = self.latest[index], False
 
-    def step_copy(self, index: int, actions: Floats, step: Step) -> None:
+    def step_copy(self, index: int, actions: Floats, step: Step) -> bool:
         if not self.brain.continuous_actions:
             actions = actions.argmax(axis=1, keepdims=True).astype(np.float32)
         output = self.players[index].step({self.brain.name: Orders(actions)})
@@ -75,7 +77,7 @@ class UnityBatch(Copies):
         step.rewards[index] = [agent.reward for agent in agents]
         step.terminated[index] = [agent.done and not agent.max_reached for agent in agents]
         step.truncated[index] = ended & ~step.terminated[index]
-        step.alive[index], step.ended[index] = True, ended
+        return ended
 
     def close(self) -> None:
         self.resources.close()

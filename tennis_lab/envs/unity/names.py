@@ -5,11 +5,14 @@ import re
 from pathlib import PurePosixPath
 
 from tennis_lab.envs.unity.builds import PathLike
+from tennis_lab.errors import SettingsError
 
 ONE_ARM = {"one", "single", "1"}
 TWENTY_ARMS = {"twenty", "20", "multi", "multiple", "many", "2"}
 VERSION_WORDS = {"reacher", "agent", "agents", "arm", "arms", "version", "v"}
 PIXELS = {"visual", "pixel", "pixels"}
+GAMES = {"tennis", "banana", "reacher", "crawler", "soccer"}
+SYSTEMS = {"linux", "windows", "win", "mac", "osx", "app", "vis"}  # As in a build's folder.
 
 
 def _words(name: PathLike) -> list[list[str]]:
@@ -23,6 +26,15 @@ def game_named_by(name: PathLike) -> str:
     """The word that a path's last part begins with. A folder above may be "tennis" too."""
     skipped = ONE_ARM | TWENTY_ARMS | VERSION_WORDS - {"reacher"}
     return next((word for word in _words(name)[0] if word not in skipped), "")
+
+
+def refuse_two_games(name: PathLike) -> None:
+    """Where no build is there to ask, such a path leaves only a guess."""
+    program, folder, *_ = *_words(name), []
+    named = GAMES & {*program, *(folder if SYSTEMS & set(folder) else ())}
+    if len(named) > 1:
+        games = " and ".join(sorted(map(str.capitalize, named)))
+        raise SettingsError(f"{os.fspath(name)} names both {games}. Give a path that names one.")
 
 
 def unsupported_game(name: PathLike) -> str | None:

@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -24,8 +25,9 @@ from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.roster import refuse_several_parts, roster_of
 from tennis_lab.learners.settings import MaddpgSettings
 from tennis_lab.learners.warm_start import HeldPolicy, maddpg_settings
-from tennis_lab.policies.layers import Layer, fold_scales
+from tennis_lab.policies.layers import fold_scales
 from tennis_lab.policies.modules import layers_of, scaling_of, without_normaliser
+from tennis_lab.policies.player import Player
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.preprocessing import Preprocessing
 
@@ -37,7 +39,9 @@ class MaddpgLearner(OffPolicyLearner):
 
     def __init__(self, spec: EnvSpec, settings: MaddpgSettings, seed: int, parts: Parts) -> None:
         preprocessing, roster = Preprocessing.of(settings), roster_of(settings, spec)
-        inputs, self.names = preprocessing.input_sizes(spec), [x.name for x in spec.agents]
+        if settings.share_weights and max(roster.sides):  # The roster has a group for each team.
+            settings = replace(settings, share_weights=False)
+        inputs, self.names = preprocessing.input_sizes(spec), spec.names
         row = len(inputs) * (2 * max(inputs) + max(spec.action_sizes) + 3)
         copies = len(inputs) * (settings.ensemble + (settings.ensemble > 1))
         check_resources(
@@ -56,9 +60,7 @@ class MaddpgLearner(OffPolicyLearner):
         copies = []
         for number, member in enumerate(self.members):
             for agent in member.networks:
-                first = agent.members[0]
-                further = policy.ensemble_actors[first] if policy.ensemble_actors else []
-                own = [policy.actor(first), *further]
+                own = policy.player(agent.members[0]).networks
                 layers = own[number % len(own)]
                 copies += [(x, agent.members, layers) for x in (agent.actor, agent.target_actor)]
         self.start = HeldPolicy(self.maddpg, copies)
@@ -100,36 +102,30 @@ class MaddpgLearner(OffPolicyLearner):
                 networks[f"{kind} of {owners}"] = critic, inputs
         return networks
 
-    def sigmas(self) -> list[list[float]] | None:
-        """A discrete actor gives logits. A continuous one is deterministic."""
-        return [[] for _ in self.names] if self.maddpg.roster.discrete else None
-
     def critics(self) -> list[tuple[nn.Module, int]]:
         return [critic_of(self.members[0], agent) for agent in self.maddpg.agents]
 
     def policy(self) -> NetworkPolicy:
-        per_agent = list(zip(*map(actors_of, self.members), strict=True))
-        shared = len(per_agent) > 2 and len(self.maddpg.networks) == len(self.members) == 1
-        return NetworkPolicy(
-            [own[0] for own in per_agent[: 1 if shared else None]],
-            preprocessing=self.preprocessing,
-            ensemble_actors=[list(own[1:]) for own in per_agent if own[1:]],
-            sides=list(self.maddpg.roster.sides),
-        )
+        return policy_of(self.members, self.preprocessing)
 
 
-def actors_of(maddpg: Any) -> list[list[Layer]]:
-    """A copy of each agent's actor."""
-    actors: dict[int, list[Layer]] = {}
-    choosing = Layer("softmax" if maddpg.config.soft_actions else "one_hot")
-    for agent in maddpg.networks:
-        size, discrete = (
-            len(agent.actor.normaliser.mean),
-            agent.members[0] in maddpg.roster.discrete,
+def policy_of(members: list[Any], preprocessing: Preprocessing) -> NetworkPolicy:
+    """A copy of each agent's actor, or of its sub-policies. A discrete one gives logits."""
+    first = members[0]
+    players: dict[int, Player] = {}
+    for agents in zip(*(member.networks for member in members), strict=True):
+        discrete, hidden = (
+            agents[0].members[0] in first.roster.discrete,
+            tuple(first.config.actor_hidden),
         )
-        layers = layers_of(agent.actor, size, discrete, tuple(maddpg.config.actor_hidden))
-        actors |= dict.fromkeys(agent.members, fold_scales(layers + [choosing] * discrete))
-    return [actors[number] for number in maddpg.agents]
+        size = len(agents[0].actor.normaliser.mean)
+        networks = [fold_scales(layers_of(x.actor, size, discrete, hidden)) for x in agents]
+        gives: Any = ("soft" if first.config.soft_actions else "logits") if discrete else "actions"
+        player = Player(networks, gives, preprocessing, [] if first.roster.discrete else None)
+        players |= dict.fromkeys(agents[0].members, player)
+    return NetworkPolicy(
+        [players[number] for number in first.agents], sides=list(first.roster.sides)
+    )
 
 
 class RawCritic(nn.Module):

@@ -1,0 +1,81 @@
+"""Learning what a game is by playing it briefly, with fixed seeds and fixed actions."""
+
+import itertools
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tennis_lab.envs.contract import BatchedEnv, EnvSpec
+from tennis_lab.envs.registry import Source, refuse_one_object
+
+# The steps at which a signature is read. Agents whose rewards agree play on, to see if that lasts.
+READINGS, LONGEST = (1, 10, 200), 2000
+SIGNED = ("observations", "observations", "rewards", "rewards", "endings")
+
+
+class Trial(NamedTuple):
+    spec: EnvSpec
+    # Sums of what `SIGNED` names, or None if the game does not repeat itself. They are numbers, and
+    # not a digest, so that another machine's rounding does not make it another game.
+    signature: list[list[float]] | None = None
+    same_rewards: bool = False  # Whether there were rewards, and every agent always had the same.
+    opens_once: bool = False  # Whether a second copy cannot be made while one is open.
+
+
+def _sums(values: Any) -> list[float]:
+    """Of the positive values and of the negative ones. Weights tell their places apart."""
+    weighted = values.ravel() * (2 + np.sin(np.arange(values.size)))
+    return [weighted.clip(min=0).sum(), -weighted.clip(max=0).sum()]
+
+
+def _played(env: BatchedEnv, longest: int) -> tuple[list[list[float]] | None, bool]:
+    spec, rng, signature = env.spec, np.random.default_rng(0), []
+    order, totals, same, rewarded = np.argsort(spec.names), np.zeros(len(SIGNED)), True, False
+    actions = np.zeros((1, len(order), max(spec.action_sizes)))
+    try:
+        env.reset()
+        for number in itertools.count(1):
+            actions[0, order] = rng.uniform(-1, 1, actions.shape[1:])
+            step = env.step(actions)
+            rewards = step.scored_rewards[0]
+            totals += [*_sums(step.observations[0, order]), *_sums(rewards[order]), step.ended[0]]
+            signature += [totals.tolist()] * (number in READINGS)
+            present = rewards[step.alive[0] | (rewards != 0)].tolist()
+            same, rewarded = same and len(set(present)) < 2, rewarded or sum(map(bool, present)) > 1
+            if number >= (longest if same else READINGS[-1]):
+                break
+    except Exception:  # Real play meets the fault too, and says at which step.
+        return None, False
+    return signature, same and rewarded
+
+
+def _objects(env: Any) -> list[Any]:
+    return vars(env).get("copies") or [env.inner]
+
+
+def unlike(first: Any, second: Any) -> list[str]:
+    """What differs between two signatures."""
+    alike = np.isclose(first, second, 1e-3, 1e-6).all(axis=0)
+    return list(dict.fromkeys(name for name, same in zip(SIGNED, alike, strict=True) if not same))
+
+
+def try_out(source: Source) -> Trial:
+    if source.kind == "simulator":
+        return Trial(source.maker.spec)
+    from tennis_lab.envs.wrappers import statistics_refused
+    from tennis_lab.process import seeded
+
+    with seeded(0), source.open(1, 0) as env:
+        if source.kind == "build":  # Its steps are slow, and it says what it is.
+            return Trial(env.spec)
+        with statistics_refused(_objects(env)[0]):
+            signature, same = _played(env, READINGS[-1] if env.spec.declares_teams else LONGEST)
+        others = []
+        with suppress(Exception), source.open(1, 0) as second:
+            others = _objects(second)
+        refuse_one_object(_objects(env) + others)
+    with seeded(0), source.open(1, 0) as again:
+        repeated, _ = _played(again, READINGS[-1])
+    repeats = signature and repeated and not unlike(signature, repeated)
+    return Trial(env.spec, signature if repeats else None, same, not others)
