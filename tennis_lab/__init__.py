@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tennis_lab.shadowing import warn_if_unityagents_is_hidden
 
+# ruff: noqa: F401 (these imports are for editors and type checkers)
 if TYPE_CHECKING:
     from tennis_lab.display.live import LiveScores
     from tennis_lab.envs.contract import EnvSpec
@@ -27,30 +28,6 @@ if TYPE_CHECKING:
     from tennis_lab.training.run import open_run
     from tennis_lab.training.session import train
 
-__all__ = [
-    "DQN",
-    "MAPPO",
-    "EnvSpec",
-    "Learner",
-    "Listener",
-    "LiveScores",
-    "check_claims",
-    "cross_play",
-    "describe",
-    "evaluate",
-    "export",
-    "load",
-    "make_env",
-    "open_run",
-    "open_study",
-    "parallel_env",
-    "replayed",
-    "report",
-    "study",
-    "train",
-    "tune",
-    "watch",
-]
 _HOMES = {
     "DQN": "learners.dqn",
     "MAPPO": "learners.mappo",
@@ -75,6 +52,7 @@ _HOMES = {
     "tune": "studies.tuning",
     "watch": "evaluation.watching",
 }
+__all__ = list(_HOMES)
 
 warn_if_unityagents_is_hidden()
 

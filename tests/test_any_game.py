@@ -67,11 +67,11 @@ def test_a_module_with_options_is_trained_resumed_scored_and_watched(tennis):
     assert Image.open("play.gif").n_frames > 5
 
 
-def test_a_users_own_rivals_are_noticed_and_keep_their_latest_weights(tennis, refusal, monkeypatch):
+def test_a_users_own_rivals_keep_their_latest_weights(tennis, refusal, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("pennies.py").write_text(OWN_GAME)
     game = "--env", "pennies", "--env-arg", "stake=3"
-    assert tennis("train", *game, "--out", "run", *flags(BRIEF))[0] == 0
+    assert tennis("train", *game, "--out", "run", "--teams", "odd;even", *flags(BRIEF))[0] == 0
     assert tennis_lab.open_run("run").summary["kept"] == "latest"
     assert not Path("run/best.pt").exists()
     assert json.loads(tennis("evaluate", "run", *game, "--json")[1])["mean"] == 1.5
@@ -87,7 +87,7 @@ def test_the_teams_of_two_runs_are_pitted_against_each_other(rivals, tennis):
         match = tennis_lab.load(given)
         owners = zip(match.actors, (first, second, second), strict=True)
         assert all((x[0].weight == y.actors[n][0].weight).all() for n, (x, y) in enumerate(owners))
-        assert list(map(len, match.ensemble_actors)) == [0, 1, 1]
+        assert [len(player.networks) for player in match.players] == [1, 2, 2]
         assert match.sides[0] != match.sides[1] == match.sides[2]
     assert "adversary_reached" in tennis("evaluate", *paths, "--episodes", 10)[1]
 
@@ -113,7 +113,8 @@ def test_a_weight_file_cannot_choose_what_is_imported(rivals, refusal):
     ("arguments", "reason"),
     [
         ("--share-groups *", "cannot share weights"),
-        ("--share-weights", "cannot share weights"),
+        ("--share-weights --teams *", "cannot share weights"),
+        ("--teams agent_*;agent_0", "two groups"),
         ("--share-groups agent_*;agent_0", "two groups"),
         ("--share-groups agent_* --ddpg-agents agent_0", "one algorithm"),
         ("--ddpg-agents enemy", "adversary_0, agent_0, agent_1"),

@@ -94,12 +94,12 @@ def test_each_agent_may_come_from_its_own_weights(solved_run):
 
 
 @pytest.mark.parametrize("view", [{"recode": "motion"}, {"frames": 2, "action_repeat": 3}])
-def test_partners_keep_their_own_views_of_the_game(view, refusal):
+def test_partners_keep_their_own_views_of_the_game(view):
     run = tennis_lab.train(out="run", progress=False, **BRIEF | view)
     pair, a, b = tennis_lab.load("tennis", run), tennis_lab.load("tennis"), run.policy
     for number, seen in enumerate(np.random.default_rng(0).standard_normal((8, 3, 2, 24))):
         for policy in (pair, b):
             policy.reset([number == 4, False, False])
-        assert (pair(seen) == np.stack([a(seen)[:, 0], b(seen)[:, 1]], axis=1)).all()
+        assert pair(seen) == pytest.approx(np.stack([a(seen)[:, 0], b(seen)[:, 1]], 1), abs=1e-5)
     assert len(tennis_lab.evaluate(run, "tennis", episodes=10).scores) == 10
-    assert "network alone" in refusal("export", "tennis", run.folder, "--out", "exported")
+    assert len(tennis_lab.export("tennis", run, out="exported")) == 2

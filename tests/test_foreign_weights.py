@@ -208,8 +208,10 @@ def test_exports_play_as_the_original_does(tennis, refusal, solved_run):
 def test_unusual_actors_export_to_onnx_only(refusal):
     actor = NormedActor()
     path = saved(actor.state_dict())
-    assert "--format onnx" in refusal("export", path, "--layers", NORMED, "--out", "out")
-    tennis_lab.export(path, layers=NORMED, out="out", format="onnx")
+    assert "--format onnx" in refusal(
+        "export", path, "--layers", NORMED, "--out", "out", "--format", "state-dict"
+    )
+    assert {x.suffix for x in tennis_lab.export(path, layers=NORMED, out="out")} == {".onnx"}
     assert onnx_actions("out/actor_1.onnx", 1) == actions(actor, 1)
 
 

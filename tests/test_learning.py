@@ -43,7 +43,7 @@ def test_noise_saturation_and_losses_are_logged(solved_run):
 
 def test_weight_files_are_plain_and_say_what_they_are(solved_run):
     content = torch.load(solved_run.folder / "best.pt", weights_only=True)
-    assert (content["format_version"], content["env"]) == (3, "tennis")
+    assert (content["format_version"], content["env"]) == (4, "tennis")
     assert [layer["kind"] for layer in content["actors"][0]] == ["linear", "relu"] * 2 + [
         "linear",
         "tanh",

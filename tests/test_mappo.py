@@ -15,7 +15,7 @@ YES, NO = np.ones((32, 2), bool), np.zeros((32, 2), bool)
 
 
 def learner(*agents, seed=0, spec=None, **settings):
-    game = EnvSpec("probe", "test", agents, **spec or {})
+    game = EnvSpec("probe", "test", agents, **spec or {"teams": "*"})
     return MAPPO(game, PpoSettings(**SMALL | settings), seed)
 
 

@@ -19,6 +19,7 @@ from torch import nn
 import tennis_agents
 import tennis_lab
 from tennis_agents import MADDPG
+from tennis_lab.envs.registry import source_of
 from tennis_lab.errors import RunFolderError, SettingsError, WeightsError
 from tennis_lab.learners import dqn, q_networks
 from tennis_lab.policies.layers import Network
@@ -69,7 +70,7 @@ def test_unchanged_code_runs_compiled(caplog):
         "compiled"
     ] * 3 and "as written" not in caplog.text
     assert runs[0].config["code"] == runs[1].config["code"] != runs[2].config["code"]
-    assert not learner_code(RECIPES["fast"]).patches and not game_code("tennis").patches
+    assert not learner_code(RECIPES["fast"]).patches and not game_code(source_of("tennis")).patches
 
 
 @pytest.mark.parametrize("name", PARTS)

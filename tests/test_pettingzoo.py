@@ -86,7 +86,7 @@ def test_a_factory_trains_and_resumes_with_a_new_episode():
 def test_an_unsupported_space_is_refused_by_name():
     class Choosing(Relay):
         def action_space(self, agent):
-            return Tuple([Discrete(3), Discrete(2)])
+            return Tuple([Discrete(3), Box(0, 1)])
 
     with pytest.raises(SettingsError, match=r"short acts in Tuple"):
         tennis_lab.make_env(Choosing)

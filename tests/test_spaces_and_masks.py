@@ -203,12 +203,12 @@ def test_an_illegal_choice_by_a_users_policy_is_named():
 
 
 def test_the_states_are_those_before_and_after_a_reset():
-    game = tennis_lab.make_env(Masked)
+    game = tennis_lab.make_env(Masked, episode_steps=7)
     game.keep_states()
     game.reset()
-    for _ in range(10):
+    for _ in range(7):
         game.step(np.tile([0, 1, 0], (1, 2, 1)))
-    assert [state.item() for state in game.states()] == [0, 10]
+    assert [state.item() for state in game.states()] == [0, 7]
 
 
 class Alternating(gymnasium.Env):

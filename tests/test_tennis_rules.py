@@ -204,8 +204,8 @@ def test_the_motion_code_gives_the_balls_move_once_it_has_been_seen_twice():
     env = Tennis(4)
     first = env.reset().copy()
     second = env.step(np.zeros((4, 2, 2))).observations
-    assert not motion(first)[..., 6:].any()
-    coded = motion(second)
+    assert not motion(first[0], np)[..., 6:].any()
+    coded = motion(second[0], np)[None]
     assert (coded[..., :5] == second[..., [16, 17, 19, 20, 21]]).all()
     assert (np.sign(coded[..., 5]) == np.sign(second[..., 20] - second[..., 16])).all()
     assert (coded[..., 6:] == second[..., 20:22] - first[..., 20:22]).all()

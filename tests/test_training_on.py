@@ -138,8 +138,8 @@ def test_dqn_takes_the_weights_preprocessing_and_layers():
     [
         ({"actor_hidden": (8, 8)}, "do not fit the network"),
         ({"recode": "motion"}, "do not fit the network"),
-        ({"env": "Pendulum-v1"}, "2 actors for Pendulum"),
-        ({"start_from": "banana"}, "Q-network"),
+        ({"env": "Pendulum-v1"}, "for another game"),
+        ({"start_from": "banana", "recipe": "fast"}, "Q-network"),
         ({"learner": Climber}, "no method start_from"),
     ],
 )

@@ -1,9 +1,11 @@
 """Checkpoints whose forward pass, game or files must be worked out."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from conftest import shared
@@ -35,35 +37,42 @@ def plays_as_shipped(policy):
 
 
 @torch.no_grad()
-def test_a_trained_norm_whose_statistics_never_moved_is_found_after_its_activation(caplog):
+def test_a_trained_norm_whose_statistics_never_moved_is_offered_after_its_activation():
     layers = shipped_layers()
     norm = nn.BatchNorm1d(width := layers["fc1"].out_features)
     norm.weight.copy_(torch.linspace(-2, 2, width).sign() * 1.5)
     norm.bias.fill_(1)
     layers["fc2"].weight /= norm.weight
     layers["fc2"].bias -= layers["fc2"].weight @ norm.bias
-    assert plays_as_shipped(tennis_lab.load(save("a.pth", bn1=norm, **layers)))
-    assert "as fc1,relu,bn1,fc2,relu,fc3,tanh" in caplog.text
+    path, true = save("a.pth", bn1=norm, **layers), "fc1,relu,bn1,fc2,relu,fc3,tanh"
+    with pytest.raises(WeightsError, match=f"layers='fc1,bn1,relu,.*layers='{true}' got 2"):
+        tennis_lab.load(path)
+    assert plays_as_shipped(tennis_lab.load(path, layers=true))
 
 
 @torch.no_grad()
-def test_an_actor_that_sees_both_agents_beside_its_critic(caplog):
+def test_an_actor_that_sees_both_agents_beside_its_critic():
     first, second, last = shipped_layers().values()
     wide = nn.Linear(48, first.out_features)
     wide.weight.copy_(torch.cat([first.weight, 0 * first.weight], dim=1))
     wide.bias.copy_(first.bias)
     critic = {"critic_body": nn.Linear(52, 32), "fc_critic": nn.Linear(32, 1)}
     path = save("a.pth", actor_body=nn.Sequential(wide, second), **critic, fc_actor=last)
-    assert plays_as_shipped(tennis_lab.load(path))
-    assert "its own first" in caplog.text
+    true = "own_first,actor_body.0,relu,actor_body.1,relu,fc_actor,tanh"
+    for layers in (None, true.removeprefix("own_first,")):
+        with pytest.raises(WeightsError, match=f"layers='both,.*layers='{true}'"):
+            tennis_lab.load(path, layers=layers)
+    assert plays_as_shipped(tennis_lab.load(path, layers=true))
 
 
 def test_an_actor_with_one_action_is_no_critic():
-    run = tennis_lab.train("Pendulum-v1", max_steps=8, evaluation_episodes=1, progress=False)
+    run = tennis_lab.train(
+        "MountainCarContinuous-v0", max_steps=8, evaluation_episodes=1, progress=False
+    )
     (path,) = tennis_lab.export(run, out="out", format="state-dict")
     scores = [
         tennis_lab.evaluate(
-            x, env="Pendulum-v1", episodes=2, layers="fc1,relu,fc2,relu,fc3,tanh"
+            x, env="MountainCarContinuous-v0", episodes=2, layers="fc1,relu,fc2,relu,fc3,tanh"
         ).mean
         for x in (run, path)
     ]
@@ -126,11 +135,44 @@ def test_an_authors_class_gets_its_usual_arguments_and_is_asked_for_the_rest():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("index", ["tennis/index", "tennis/harder", "banana/index"])
-def test_published_checkpoints_are_read_as_their_authors_wrote_them(index, caplog):
+@pytest.mark.parametrize(
+    "index", ["tennis/index", "tennis/harder", "tennis/misread", "banana/index"]
+)
+def test_a_published_checkpoint_is_read_rightly_or_its_true_reading_is_offered(index, caplog):
     game, name = index.split("/")
-    folder = shared(game) / "weights"
+    folder, unaided = shared(game) / "weights", []
     for entry in json.loads((folder / f"{name}.json").read_text()):
         caplog.clear()
-        tennis_lab.load(folder / entry["name"])
-        assert any(f" as {entry['layers']}{end}" in caplog.text for end in (". ", " on both"))
+        try:
+            tennis_lab.load(folder / entry["name"])
+        except WeightsError as error:
+            assert f"layers='{entry['layers']}'" in str(error)
+        else:
+            unaided.append(entry["name"])
+            assert re.search(f" (as|is) (both,)?{entry['layers']}\\. ", caplog.text)
+    assert len(unaided) >= {"tennis/index": 8, "tennis/misread": 1}.get(index, 3)
+
+
+def test_a_class_beside_the_file_is_named_and_never_imported(caplog):
+    save("clone/actor.pth", a=nn.Linear(24, 7), b=nn.Linear(7, 2))
+    Path("clone/model.py").write_text(AUTHORS_CLASS + "open('imported', 'w')")
+    tennis_lab.load("clone/actor.pth")
+    assert repr(f"{Path('clone/model.py')}:Actor") in caplog.text and not Path("imported").exists()
+
+
+@pytest.mark.parametrize("use", ["evaluate", "export", "start_from"])
+def test_a_foreign_action_reaches_the_game_as_its_author_sent_it(use):
+    first, last = nn.Linear(3, 4), nn.Linear(4, 1)
+    nn.init.zeros_(last.weight), nn.init.constant_(last.bias, np.arctanh(0.25))
+    path = save("a.pth", fc1=first, fc2=last)
+    how, observation = {"env": "Pendulum-v1", "layers": "fc1,relu,fc2,tanh"}, np.ones(3, "f4")
+    if use == "export":
+        session = onnxruntime.InferenceSession(tennis_lab.export(path, out="out", **how)[0])
+        torque = session.run(None, {"observations": observation[None]})[0][0]
+    elif use == "start_from":
+        torque = tennis_lab.train(start_from=path, max_steps=8, keep="latest", **how).policy.act(
+            observation
+        )
+    else:
+        torque = tennis_lab.load(path, **how).act(observation)
+    assert torque == approx([0.25], abs=1e-5)

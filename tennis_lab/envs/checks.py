@@ -45,7 +45,7 @@ def numbers(value: Any, size: int, agent: str, what: str) -> Floats:
 def check_finite(spec: EnvSpec, values: Floats, what: str, steps: Any) -> None:
     """`values` start (environment, agent), and `steps` says how far each episode has come."""
     # The sum of squares is the quicker test, and nearly always settles it.
-    if not (np.vdot(values, values) < LARGEST**2 or np.abs(values).max() < LARGEST):
+    if not (float(np.vdot(values, values)) < LARGEST**2 or np.abs(values).max() < LARGEST):
         env, agent, *feature = place = np.argwhere(~(np.abs(values) < LARGEST))[0]
         value = values[tuple(place)]
         found = "NaN" if np.isnan(value) else f"{value:g}, which is too large to learn from"

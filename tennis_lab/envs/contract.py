@@ -71,11 +71,11 @@ class Recoding(NamedTuple):
     """Another code for one game's observations, and that game's symmetry in this code."""
 
     game: str
-    function: Callable[[Floats], Floats]
+    function: Callable[
+        [Any, Any], Any
+    ]  # Of (sample, feature), and their library: NumPy or PyTorch.
     size: int
     raw_size: int
-    # The same on (batch, feature), with the functions of the array library that it is given.
-    with_arrays: Callable[[Any, Any], Any]
     mirror: Mirror | None = None
 
 

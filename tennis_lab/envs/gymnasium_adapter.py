@@ -17,6 +17,7 @@ from tennis_lab.envs.spaces import own_frame
 from tennis_lab.envs.translator import BY_METHOD, MASK, Translator, mask_in
 from tennis_lab.errors import GameError, SettingsError, TennisError, install_advice
 
+FLAGS = bool, np.bool_
 # The games that have a tuned recipe, and the range that their discounted returns lie in.
 TUNED: dict[str, dict[str, Any]] = {
     "CartPole-v1": {"default_recipe": "cartpole", "value_range": (0.0, 100.0)},
@@ -141,19 +142,20 @@ class GymnasiumBatch(Copies):
         agents = len(self.agents)
         if isinstance(reward, float | int):
             return reward / agents
-        count = agents if np.ndim(reward) else 1
+        count = agents if type(reward) is list or np.ndim(reward) else 1
         rewards = numbers(reward, count, "the agent", "reward")
         return rewards if count == agents else rewards.repeat(agents) / agents
 
     def step_copy(self, index: int, actions: Any, step: Step) -> bool:
         observation, reward, terminated, truncated, info = self.copies[index].step(actions)
         step.rewards[index] = self._shared_out(reward)
-        ended = False
-        if terminated is not False or truncated is not False:
-            # An agent that has finished before the others still has its place in the tuples.
+        if type(terminated) in FLAGS and type(truncated) in FLAGS:
+            ended = bool(terminated or truncated)
+        else:  # An agent that has finished before the others still has its place in the tuples.
             terminated, truncated = _flags(terminated), _flags(truncated)
-            if ended := bool((terminated | truncated).all()):
-                step.terminated[index], step.truncated[index] = terminated, truncated
+            ended = bool((terminated | truncated).all())
+        if ended:
+            step.terminated[index], step.truncated[index] = terminated, truncated
         self._write(index, observation, info, step.last_observations[index], not ended)
         return ended
 

@@ -174,6 +174,8 @@ def _from_gymnasium(name: str, /, **options: Any) -> Any:
         if library := REGISTERING.get(name.partition("-")[0]):
             import_extra(library, "envs")
         _refuse_outdated(name)
+    if name.partition("-")[0] in REGISTERING:  # We draw these ourselves.
+        options.pop("render_mode", None)
     return make_gymnasium(name, **options)
 
 

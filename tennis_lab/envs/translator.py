@@ -124,8 +124,15 @@ class Translator:
             value = observation
             for key in path:
                 value = value[key]
+            if (
+                type(value) is int
+                and type(space) is Discrete
+                and 0 <= value - options[0][0] < end - start
+            ):
+                row[start + value - options[0][0]] = 1
+                continue
             if options and type(space) is not MultiBinary:
-                values = [value] if type(value) is int else np.ravel(value).tolist()
+                values = np.ravel(value).tolist()
                 for number, (least, count) in zip(values, options, strict=True):
                     row[start + range(least, least + count).index(number)] = 1
                     start += count
@@ -138,10 +145,12 @@ class Translator:
 
     def _legal(self, mask: Any) -> Any:
         given = mask if getattr(mask, "ndim", 0) == 1 else numbers_in(mask)
-        if isinstance(self.actions, MultiBinary) and len(given) == len(self.choices):
+        if len(given) == len(self.choices) and isinstance(self.actions, MultiBinary):
             # Gymnasium's own: 0 is off, 1 is on and 2 is free. SB3's has two flags for a switch.
             return np.stack([given != 1, given != 0], axis=1).ravel()
-        return numbers(given, self.spec.action_size, self.spec.name, MASK) != 0
+        if len(given) != self.spec.action_size:
+            numbers(given, self.spec.action_size, self.spec.name, MASK)
+        return given.astype(bool)
 
     def _write_mask(self, mask: Any, row: Floats, acts_next: bool) -> None:
         legal = row[self.size : self.spec.observation_size]
@@ -157,15 +166,15 @@ class Translator:
         space, values = self.actions, actions[:, : self.spec.action_size]
         if self.masked:
             values = self._without_illegal(values, observations[:, self.size :])
-        if isinstance(space, Discrete):
-            start = int(space.start)
-            return [start + x for x in values.argmax(1).tolist()]
+        if type(space) is Discrete:  # Quicker than isinstance, and any subclass takes the long way.
+            best = values.argmax(1)
+            return (best + space.start if space.start else best).tolist()
         if self.choices:
-            best = [values[:, start:end].argmax(1) for start, end in self.edges]
-            rows = np.stack(best, axis=1) + self.starts
+            parts = [values[:, start:end].argmax(1) for start, end in self.edges]
+            rows = np.stack(parts, axis=1) + self.starts
         else:
             rows = np.minimum(np.maximum(self.middle + self.reach * values, self.low), self.high)
-        if isinstance(space, Tuple):
+        if not isinstance(space.shape, tuple):
             return [_filled(space, iter(row)) for row in rows]
         rows = rows if space.dtype.kind == "f" else rows.round()
         return list(rows.astype(space.dtype).reshape(len(rows), *space.shape))

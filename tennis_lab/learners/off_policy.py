@@ -28,8 +28,6 @@ class OffPolicyLearner(Learner):
         self.held: Transition | None = None  # The hold so far, which has lasted `age` steps.
         self.age = 0
         self.start: HeldPolicy | None = None
-        # Loads any compiled recoding before the clock starts.
-        self.as_first(np.zeros((1, 1, max(spec.observation_sizes)), np.float32))
 
     def as_first(self, observations: Array) -> Array:
         """The networks' inputs, if these observations begin episodes."""

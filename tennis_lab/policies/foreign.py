@@ -19,13 +19,14 @@ from tennis_lab.policies.player import Player
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.state_dicts import (
     Modules,
+    has_statistics,
     is_played,
     linear,
     networks_in,
     norms,
     was_trained,
 )
-from tennis_lab.policies.trials import Reading, check_usual
+from tennis_lab.policies.trials import Reading, usual_reading
 
 logger = logging.getLogger("tennis_lab")
 COURSE_GAMES = ("tennis", "banana", "reacher")
@@ -179,7 +180,16 @@ def _readings(
             names = dict(zip(networks[0], own, strict=False))
             renamed = [x if x in own else names.get(x, x) for x in words if x not in WIRINGS]
             actors.append(passes.layers_for(renamed, own, label))
-        found += wirings(actors, game, words, cost)
+        first = networks[0]
+        statistics = [
+            (Network(actors[0][:place]), first[x]["running_mean"], first[x]["running_var"])
+            for place, x in enumerate(words)
+            if place
+            and len(candidates) > 1
+            and has_statistics(first.get(x, {}))
+            and Network(actors[0]).inputs == game.spec.observation_sizes[0]
+        ]
+        found += [x._replace(statistics=statistics) for x in wirings(actors, game, words, cost)]
     return sorted(found, key=lambda reading: reading.cost)
 
 
@@ -205,8 +215,9 @@ def foreign_policy(files: Sequence[Actors], layers: str | None) -> NetworkPolicy
         return settled(_readings(networks, [Pass(tuple(words))], game, label), game, label, remedy)
     possible = passes.passes(first, *possible_sizes(spec), spec.discrete)[:MOST_READINGS]
     possible += passes.one_activation_changed(possible[0], first)
-    usual, *_ = readings = _readings(networks, possible, game, label)
-    if check_usual(readings, game, label, remedy):
+    readings = _readings(networks, possible, game, label)
+    usual, plays = usual_reading(readings, game, label, remedy)
+    if plays:
         logger.warning(
             f"Reading {label} as {usual.layers}. That is the usual reading of its keys, and none of "
             f"{len(readings) - 1} others plays clearly better. To be certain, {remedy}."
@@ -232,6 +243,6 @@ def foreign_policy(files: Sequence[Actors], layers: str | None) -> NetworkPolicy
 def settled(readings: list[Reading], game: Game, label: str, remedy: str) -> NetworkPolicy:
     """Of a known forward pass, whose inputs may still be wired in two ways."""
     if len(readings) > 1:
-        check_usual(readings, game, label, remedy)
+        usual_reading(readings, game, label, remedy)
         logger.warning(f"Reading {label} as {readings[0].layers}, which is the usual wiring.")
     return readings[0].policy

@@ -101,6 +101,8 @@ def chains(modules: Modules, inputs: Collection[int], outputs: Collection[int]) 
             # Of a plain head and an advantage stream, the stream was added to be used.
             named = sum(bool(ACTION.search(name)) for name in path)
             cost = UNUSED_LAYER * len(unused) + OTHER_STREAM * len(other & set(path)) - 0.3 * named
+            # fc2 and fc2_advantage stand side by side, and not in a row.
+            cost += OTHER_STREAM * sum(y.startswith(f"{x}_") for x, y in itertools.pairwise(path))
             found.append(Pass(path, cost))
     # A hidden layer may be as wide as an observation, but what follows it is not the whole actor.
     tails = {x.words[start:] for x in found for start in range(1, len(x.words))}

@@ -55,7 +55,7 @@ class Player(nn.Module):
         `memory` is zeros as an episode begins. `noise` comes from the method of that name. `lot` is a
         number in [0, 1) that picks an ensemble's sub-policy.
         """
-        frame = self.recoding.with_arrays(observations, torch) if self.recoding else observations
+        frame = self.recoding.function(observations, torch) if self.recoding else observations
         if not self.memory_sizes:
             return self._values(frame, observations, noise, lot), None
         settings, (steps, held, earlier) = self.preprocessing, memory.split(self.memory_sizes, 1)

@@ -57,9 +57,10 @@ class Preprocessing:
         return Mirror(tuple(order), signs * self.frames, own.action_order)
 
     def _frame(self, observations: Array, actions: Array) -> list[Array]:
-        features = (
-            observations if self.recode == "none" else RECODINGS[self.recode].function(observations)
-        )
+        features = observations
+        if recoding := RECODINGS.get(self.recode):
+            rows = recoding.function(observations.reshape(-1, observations.shape[2]), np)
+            features = rows.reshape(*observations.shape[:2], -1)
         return [features, actions] if self.previous_action else [features]
 
     def first(self, observations: Array, action_size: int) -> Array:

@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tennis_lab.envs.game import Game, game_of
 from tennis_lab.envs.registry import GAMES
 from tennis_lab.errors import WeightsError, argument
-from tennis_lab.policies.layers import Array
+from tennis_lab.policies.layers import Array, Network
 from tennis_lab.policies.policy import NetworkPolicy, Policy
 from tennis_lab.process import limited_threads, seeded
 from tennis_lab.values import MAX_SEED
@@ -19,8 +19,11 @@ SEED = MAX_SEED + 1  # No user's seed reaches this high, so these games never sc
 # Players at once, and steps: for a first look at every reading, and for the few best.
 SHORT, LONG = (48, 150), (256, 1001)
 OUTSIDE_COPIES, FINALISTS, MOST_ARMS = 12, 4, 60
-# A rival is clearly better by this many standard errors, and by this share of what it has learnt.
-STANDARD_ERRORS, SHARE = 3, 0.1
+STANDARD_ERRORS = 3
+# A rival that costs 1 more must gain this many standard deviations of an episode's score.
+GAIN_FOR_A_COST = 0.2
+NOTICEABLE = 0.2  # Of the way from blind play to the solving score.
+COST_OF_MISMATCH = 5  # For each factor of e by which a reading fits the running statistics worse.
 
 
 class Reading(NamedTuple):
@@ -29,13 +32,15 @@ class Reading(NamedTuple):
     layers: str
     policy: NetworkPolicy
     cost: float = 0
+    # For each batch norm: the layers before it, and the mean and variance that they gave in training.
+    statistics: Sequence[tuple[Network, Array, Array]] = ()
 
 
 def _holding(action: tuple[float, ...], observations: Array) -> Array:
     return np.tile(np.array(action, np.float32), (*observations.shape[:2], 1))
 
 
-def _returns(game: Game, policy: Policy, size: tuple[int, int]) -> Array:
+def _returns(game: Game, policy: Policy, size: tuple[int, int], seen: Any = None) -> Array:
     """The score in each copy's first episode, or of each of Reacher's arms, the same for all."""
     spec, (players, steps) = game.spec, size
     players = min(players, MOST_ARMS) if len(spec.agents) > 2 else players
@@ -45,7 +50,9 @@ def _returns(game: Game, policy: Policy, size: tuple[int, int]) -> Array:
         policy = policy.fitted_to(env.spec) if isinstance(policy, NetworkPolicy) else policy
         observations, playing = env.reset(), np.ones((count, 1), bool)
         returns = np.zeros(observations.shape[:2], np.float32)
-        for _ in range(steps):
+        for number in range(steps):
+            if seen is not None and number % 5 == 0:
+                seen.append(observations[playing[:, 0], 0])
             step = env.step(np.nan_to_num(policy(observations)))
             returns += step.scored_rewards * playing
             observations, playing = step.observations, playing & ~step.ended[:, None]
@@ -63,30 +70,59 @@ def _blind_score(game: Game) -> float:
     return max(float(_returns(game, each, LONG).mean()) for each in policies)
 
 
-def check_usual(readings: Sequence[Reading], game: Game, label: str, remedy: str) -> bool:
-    """Refuse if a rival plays clearly better than the first. Otherwise, whether the first plays."""
+def _with_statistics(readings: list[Reading], game: Game, player: NetworkPolicy) -> list[Reading]:
+    """Dearer, the further what reaches their batch norms in play is from what did in training."""
+    _returns(game, player, (32, 200), seen := [])
+    observations, gaps = np.concatenate(seen), {}
+    for each in (x for x in readings if x.statistics):
+        errors = [
+            (x.of(observations).mean(0) - mean) ** 2 / (v + 0.05 * v.mean() + 1e-12)
+            for x, mean, v in each.statistics
+        ]
+        gaps[each.layers] = np.log(np.mean([*map(np.mean, errors)]) + 1e-12)
+    best = min(gaps.values(), default=0)
+    return [
+        x._replace(cost=x.cost + COST_OF_MISMATCH * (gaps.get(x.layers, best) - best))
+        for x in readings
+    ]
+
+
+def usual_reading(
+    readings: list[Reading], game: Game, label: str, remedy: str
+) -> tuple[Reading, bool]:
+    """The one that the file itself points to, and whether it plays better than blind play.
+
+    A wrong activation can play better by accident, so a clearly better rival is only listed.
+    """
     if game.source.kind == "build" and game.spec.name in GAMES:
         game = game_of(game.spec.name)  # Its simulator is far quicker.
-    (usual, *rivals), blind = readings, _blind_score(game)
-    if len(rivals) > FINALISTS:
-        first_looks = [_returns(game, x.policy, SHORT).mean() for x in rivals]
-        best = np.argsort(np.negative(first_looks), kind="stable")[:FINALISTS]
-        rivals = [rivals[place] for place in sorted({0, 1, *best})]
-    own = _returns(game, usual.policy, LONG)
-    noticeable = SHARE * abs((game.spec.solved_at or blind) - blind)
-    better = {}
+    if len(readings) > FINALISTS:
+        first_looks = [-_returns(game, x.policy, SHORT).mean() for x in readings]
+        best = np.argsort(first_looks, kind="stable")[:FINALISTS]
+        readings = [readings[place] for place in sorted({0, 1, 2, *best})]
+    played, blind = {x.layers: _returns(game, x.policy, LONG) for x in readings}, _blind_score(game)
+    noticeable = blind + NOTICEABLE * abs((game.spec.solved_at or blind) - blind)
+    if any(x.statistics for x in readings):  # Training's batches came from good play.
+        readings = _with_statistics(
+            readings, game, max(readings, key=lambda x: played[x.layers].mean()).policy
+        )
+    usual, *rivals = sorted(readings, key=lambda x: x.cost)
+    own, listed = played[usual.layers], [usual.layers]
     for rival in rivals:
-        theirs = _returns(game, rival.policy, LONG)
+        theirs = played[rival.layers]
         luck = STANDARD_ERRORS * np.std(theirs - own) / len(own) ** 0.5
-        gain, learnt = theirs.mean() - own.mean(), theirs.mean() - blind
-        if gain > max(luck, SHARE * learnt) and learnt > max(luck, noticeable):
-            better[rival.layers] = theirs.mean()
-    if better:
-        listed = {usual.layers: own.mean()} | dict(list(better.items())[:3])
-        scores = "; ".join(f"{argument('layers', k)} got {x:.2f}" for k, x in listed.items())
+        oddness = (
+            GAIN_FOR_A_COST * (rival.cost - usual.cost) * max(own.std(), 0.03 * abs(theirs.mean()))
+        )
+        if theirs.mean() - luck > max(own.mean() + oddness, noticeable):
+            listed.append(rival.layers)
+    if len(listed) > 1:
+        scores = "; ".join(
+            f"{argument('layers', x)} got {played[x].mean():.2f}" for x in listed[:4]
+        )
         raise WeightsError(
             f"{label} can be read in several ways, and the usual one, which comes first here, plays "
             f"clearly worse in a trial: {scores}. Only its author's forward() says which is true, "
             f"so {remedy}."
         )
-    return own.mean() - blind > max(STANDARD_ERRORS * own.std() / len(own) ** 0.5, noticeable)
+    return usual, own.mean() - STANDARD_ERRORS * own.std() / len(own) ** 0.5 > noticeable

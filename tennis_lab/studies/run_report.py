@@ -69,6 +69,11 @@ def _task(run: Run, agents: list[AgentSpec]) -> str:
         sentences.append(f"{who} {kinds[agents[0].name]}.")
     else:
         sentences += [f"The agent {plain(name)} {kind}." for name, kind in kinds.items()]
+    game = record_in(run.config, run.config["settings"])
+    if wrappers := game.get("wrappers"):
+        sentences.append(f"It is wrapped in {plain(' and '.join(wrappers))}.")
+    if game["episode_steps"]:
+        sentences.append(f"Its episodes end after at most {game['episode_steps']:,} steps.")
     if summary.get("solved_at") is not None:
         sentences.append(
             f"It is solved when 100 training episodes in a row average {summary['solved_at']:g}."

@@ -2,9 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
-from tennis_lab.compiling import jit
 from tennis_lab.envs.banana.physics import (
     BACKWARD,
     BEARINGS,
@@ -14,7 +11,7 @@ from tennis_lab.envs.banana.physics import (
     RIGHT,
     SEES_NOTHING,
 )
-from tennis_lab.envs.contract import Floats, Mirror, Recoding
+from tennis_lab.envs.contract import Mirror, Recoding
 
 RAYS, KINDS = len(BEARINGS), SEES_NOTHING  # Yellow, wall and blue.
 RECODED_SIZE = KINDS * RAYS + 2  # The two speeds come last.
@@ -29,25 +26,14 @@ def _mirror(numbers_per_ray: int) -> Mirror:
     return Mirror(order, signs, (FORWARD, BACKWARD, RIGHT, LEFT))
 
 
-@jit
-def closeness(observations: Floats) -> Floats:
+def closeness(observations: Any, library: Any) -> Any:
     """For each ray and kind of object: 1 when touching, falling with distance, 0 when unseen."""
-    recoded = np.empty((len(observations), 1, RECODED_SIZE), np.float32)
-    for env in range(len(observations)):
-        seen = observations[env, 0]
-        for ray in range(RAYS):
-            close = HALF_CLOSE / (HALF_CLOSE + seen[5 * ray + DISTANCE])
-            for kind in range(KINDS):
-                recoded[env, 0, KINDS * ray + kind] = seen[5 * ray + kind] * close
-        recoded[env, 0, -2], recoded[env, 0, -1] = seen[-2] / USUAL_SPEED, seen[-1] / USUAL_SPEED
-    return recoded
-
-
-def _with_arrays(observations: Any, library: Any) -> Any:
     rays = observations[:, : 5 * RAYS].reshape(-1, RAYS, 5)
     close = rays[:, :, :KINDS] * HALF_CLOSE / (HALF_CLOSE + rays[:, :, DISTANCE:])
-    return library.concat([close.reshape(-1, KINDS * RAYS), observations[:, -2:] / USUAL_SPEED], 1)
+    return library.concatenate(
+        [close.reshape(-1, KINDS * RAYS), observations[:, -2:] / USUAL_SPEED], 1
+    )
 
 
 MIRROR = _mirror(5)
-CLOSENESS = Recoding("banana", closeness, RECODED_SIZE, 5 * RAYS + 2, _with_arrays, _mirror(KINDS))
+CLOSENESS = Recoding("banana", closeness, RECODED_SIZE, 5 * RAYS + 2, _mirror(KINDS))
