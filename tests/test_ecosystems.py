@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple, flatten
+from mpe2 import simple_spread_v4
 from pettingzoo import ParallelEnv
 from PIL import Image
 
@@ -157,6 +158,15 @@ def test_observations_flatten_as_in_gymnasium_and_strays_are_errors(space, outsi
         ("rware-tiny-2ag-v2", None, 500),
         ("rware-tiny-2ag-v2", 520, 520),
         ("mpe2.simple_spread_v4", 40, 40),
+        (simple_spread_v4.parallel_env, 40, 40),
+        (partial(tennis_lab.parallel_env, "particles.simple_tag"), 40, 40),
+        (
+            lambda: gymnasium.wrappers.TimeLimit(
+                gymnasium.make("lbforaging:Foraging-8x8-2p-2f-v3"), 90
+            ),
+            None,
+            50,
+        ),
         (lambda: gymnasium.make("Pendulum-v1"), 220, 220),
     ],
 )

@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from gymnasium import wrappers
 from gymnasium.spaces import Box, Discrete
 from pettingzoo import ParallelEnv
@@ -244,3 +245,44 @@ def test_an_export_that_acts_otherwise_is_not_written(monkeypatch, tmp_path):
     with pytest.raises(tennis_lab.errors.TennisError, match="nothing was written"):
         tennis_lab.export(run, out="out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_limit_that_the_game_is_given_anew_counts_and_a_solving_score_is_not_inherited():
+    run = tennis_lab.train("mpe2.simple_v3", episode_steps=10, solved_at=-999, **QUICK)
+    longer = tennis_lab.evaluate(run, env="mpe2.simple_v3(max_cycles=60)", episodes=1)
+    assert longer.episodes["steps"].item() == 60 and "from 10 to 60" in longer.other_game
+    assert tennis_lab.train(start_from=run, episode_steps=20, **QUICK).summary["solved_at"] is None
+
+
+def test_a_batched_factory_keeps_its_own_rewards_when_it_is_cut():
+    def env(count, seed):
+        return tennis_lab.make_env(lambda: wrappers.NormalizeReward(cartpole()), count, seed)
+
+    assert set(tennis_lab.evaluate(idle, env=env, episode_steps=5, episodes=20).scores) == {5}
+
+
+def test_teammates_with_other_bounds_get_graphs_of_their_own():
+    class Uneven(Trio):
+        def action_space(self, agent):
+            return Box(*np.float32([[0, -5], [5, 0]] if agent == "a" else [[-5, 0], [0, 5]]))
+
+    run = tennis_lab.train(partial(Uneven, lambda *_: [1] * 3), "mappo", **QUICK)
+    own = run.policy.act(dict.fromkeys("abc", np.ones(1)))
+    for name, path in zip("abc", tennis_lab.export(run, out="out"), strict=True):
+        found = onnxruntime.InferenceSession(path).run(
+            None, {"observations": np.ones((1, 1), "f4")}
+        )
+        assert found[0][0] == approx(own[name], abs=1e-4)
+
+
+def test_a_foreign_actor_joins_a_run_by_name():
+    class Dials(Trio):
+        def action_space(self, agent):
+            return Box(0, 10, (1,))
+
+    env = partial(Dials, lambda a, b, c, n: [a.item(), b.item(), c.item()])
+    run = tennis_lab.train(env, teams="c;a,b", **QUICK)
+    torch.save({"fc.weight": torch.zeros(1, 1), "fc.bias": torch.ones(1)}, "one.pth")
+    mixed = tennis_lab.load("b=one.pth", run, layers="fc")
+    assert mixed.act(dict.fromkeys("abc", np.ones(1)))["b"] == approx(1)
+    assert tennis_lab.evaluate("one.pth", run, layers="fc", episodes=1).returns["c"] == approx(1)

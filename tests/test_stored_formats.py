@@ -109,3 +109,23 @@ def test_a_setting_that_an_old_run_lacks_is_shown_as_a_difference():
     differing = Path("both.md").read_text("utf-8").split("These settings differ:")[1]
     rows = differing.split("The other settings")[0].replace("\\", "").replace(" ", "")
     assert "|ending_share|0.0|0.25|" in rows and "ending_steps" not in rows
+
+
+def test_weights_with_their_games_record():
+    run = VERSION_1.with_name("version-4") / "run"
+    assert tennis_lab.load(run).act([1.0, 0, 0]) == pytest.approx([-0.0272307], abs=1e-6)
+    scored = tennis_lab.evaluate(run / "latest.pt", episodes=1)
+    assert (scored.env, scored.episodes["steps"].item()) == ("Pendulum-v1(g=2.0)", 7)
+
+
+def test_an_early_ensemble_whose_teammates_drew_apart_resumes():
+    shutil.copytree(SECOND_RELEASE / "tennis-ensemble", "run")
+    assert tennis_lab.train(out="run", resume=True, max_steps=240).summary["steps"] == 240
+
+
+def test_an_early_run_keeps_the_limit_that_it_really_had_and_its_rivals():
+    shutil.copytree(SECOND_RELEASE / "long-limit", "run")
+    assert set(tennis_lab.evaluate("run", episodes=2).episodes["steps"]) == {25}
+    for steps in (240, 360):
+        after = tennis_lab.train(out="run", resume=True, max_steps=steps)
+        assert set(after.episodes["steps"]) == {25} and after.summary["kept"] == "latest"

@@ -136,8 +136,8 @@ class EnvSpec:
         return list(self.named_teams().values())
 
     def sides(self) -> list[int]:
-        """For each agent, the number of its team, counted from the first agent's."""
-        teams = sorted(self.team_members())
+        """For each agent, the number of its team, in the order in which they are named."""
+        teams = self.team_members()
         return [next(n for n, x in enumerate(teams) if i in x) for i in range(len(self.agents))]
 
     def cut_at(self, steps: int | None) -> Self:

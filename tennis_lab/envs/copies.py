@@ -91,10 +91,10 @@ class BatchesOfOne(Copies):
     def __init__(self, copies: Sequence[BatchedEnv]) -> None:
         super().__init__(copies[0].spec, copies, 0)
         self.frames_a_second = copies[0].frames_a_second
-        self.latest: list[Step | None] = [None] * self.count
+        self.latest: list[Any] = [None] * self.count
 
     def reset_copy(self, index: int, seed: int | None, observations: Floats) -> None:
-        last, self.latest[index] = self.latest[index], None
+        last = self.latest[index]
         restarted = last.observations if last and last.ended[0] else self.copies[index].reset()
         observations[:] = restarted[0]
 
@@ -103,6 +103,14 @@ class BatchesOfOne(Copies):
         for whole, part in zip(step[1:6], own[1:6], strict=True):
             whole[index] = part[0]
         return bool(own.ended[0])
+
+    def step(self, actions: ArrayLike) -> Step:
+        step, each = super().step(actions), self.latest
+        names = set.intersection(*(set(x.figures or ()) for x in each))
+        figures = {k: np.concatenate([x.figures[k] for x in each]) for k in sorted(names)}
+        return step._replace(
+            figures=figures, raw_rewards=np.concatenate([x.scored_rewards for x in each])
+        )
 
     def frame(self) -> NDArray[np.uint8]:
         return self.copies[0].frame()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tennis_lab.envs.contract import AgentSpec, BatchedEnv, EnvSpec
-from tennis_lab.envs.installed import is_installed_game, library_games, present_name
+from tennis_lab.envs.installed import REGISTERING, is_installed_game, library_games, present_name
 from tennis_lab.envs.labels import join_label, split_label
 from tennis_lab.envs.registry import EnvSource, Source, own_game, source_of
 from tennis_lab.envs.trial import Trial, try_out, unlike
@@ -64,6 +64,7 @@ class Game:
         record = {name: getattr(spec, name) for name in names}
         record |= {"env": Path(label).name if self.source.kind == "build" else label}
         record |= {"kind": self.source.kind, "episode_steps": self.episode_steps}
+        record["own_limit"] = self.trial.spec.time_limit
         record |= {"agents": list(map(dataclasses.asdict, spec.agents))}
         return json.loads(json.dumps(record | {"signature": self.trial.signature}, default=_plain))
 
@@ -152,6 +153,12 @@ def _request(record: Record) -> WeightsError:
     )
 
 
+def _was_lengthened(source: Source) -> bool:
+    """Whether early releases could play this game past its own time limit."""
+    is_grid = source.name.rpartition(":")[2].partition("-")[0] in REGISTERING
+    return source.kind in ("simulator", "gymnasium") and not is_grid
+
+
 def trained_game(record: Record, env: EnvSource | Game | None = None) -> Game:
     """The game of a record. One that is named again keeps the options that are not given anew."""
     if env is None and not is_safe_to_open(record):
@@ -164,7 +171,12 @@ def trained_game(record: Record, env: EnvSource | Game | None = None) -> Game:
                 raise _request(record)
             source = source_of(join_label(name, options | given))
         env = Game(source, try_out(source))
-    game, names = replace(env, episode_steps=record.get("episode_steps")), env.spec.names
+    limit, own = record.get("episode_steps"), env.trial.spec.time_limit
+    if limit and own and "own_limit" not in record and not _was_lengthened(env.source):
+        limit = record["episode_steps"] = min(limit, own)
+    # A game that now states another limit of its own is meant to have that one.
+    game = replace(env, episode_steps=limit if record.get("own_limit", own) == own else None)
+    names = game.spec.names
     same_agents = {x["name"] for x in record.get("agents", ())} in ({*names}, set())
     if same_agents and record.get("teams") not in (None, game.spec.teams):
         game = replace(game, teams=record["teams"])

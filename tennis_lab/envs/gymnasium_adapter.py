@@ -73,7 +73,12 @@ class GymnasiumBatch(Copies):
         solved_at = wrappers.solving_score(first, limit, by_hand=label is None)
         if self.is_grid:
             own_limits = [grid_games.take_time_limit(each.unwrapped) for each in copies]
-            limit = limit or own_limits[0]
+            # Gymnasium keeps the option max_episode_steps for itself, so the game never hears it.
+            limit = (
+                limit
+                if limit and label
+                else min(filter(None, [limit, own_limits[0]]), default=None)
+            )
         self.mask_methods = list(map(_mask_method, copies))
         try:
             self.in_tuples = _has_several_agents(first)

@@ -16,6 +16,7 @@ from tennis_lab.envs.checks import blamed, numbers, two_things
 from tennis_lab.envs.contract import EnvSpec, Floats, Step
 from tennis_lab.envs.copies import Copies
 from tennis_lab.envs.mpe2_games import KNOWN
+from tennis_lab.envs.parallel import ParallelGame
 from tennis_lab.envs.spaces import is_flattenable, own_frame
 from tennis_lab.envs.translator import LARGEST_OBSERVATION, Translator, mask_in
 from tennis_lab.envs.wrappers import names_of
@@ -39,6 +40,21 @@ def _drop_caller_checks(env: ParallelEnv) -> None:
     """We reset before stepping and act within bounds, and checking so takes much of a step."""
     while isinstance(env, aec_to_parallel_wrapper) and type(env.aec_env) in CALLER_CHECKS:
         env.aec_env = env.aec_env.env
+
+
+def _own_limit(env: Any) -> tuple[Any, str] | None:
+    """The object and the attribute that hold it, in the games of PettingZoo, of mpe2 and our own."""
+    game = getattr(env, "unwrapped", env)
+    if isinstance(game, ParallelGame):
+        return game.game, "episode_steps"
+    in_library = any(
+        x.__module__.startswith(("mpe2.", "pettingzoo.")) and x.__name__ == "raw_env"
+        for x in type(game).__mro__
+    )
+    holders = [
+        x for x in (getattr(game, "env", None), game) if in_library and hasattr(x, "max_cycles")
+    ]
+    return (holders[0], "max_cycles") if holders else None
 
 
 class PettingZooBatch(Copies):
@@ -86,6 +102,7 @@ class PettingZooBatch(Copies):
             agents=tuple(agent.spec for agent in self.translators),
             state_size=state_size if state_size <= LARGEST_OBSERVATION else 0,
             wrappers=names_of(first),
+            time_limit=getattr(*own) if (own := _own_limit(first)) else declared.time_limit,
             solved_at=None if names_of(first) else declared.solved_at,
         )
         super().__init__(spec, copies, seed)
@@ -98,6 +115,11 @@ class PettingZooBatch(Copies):
         """Many games build a space anew whenever they are asked, so they are asked here alone."""
         spaces = {str(x): (env.observation_space(x), env.action_space(x)) for x in self.names}
         return [Translator(name, *own, name, masked) for name, own in spaces.items()]
+
+    def cut_at(self, steps: int) -> None:
+        for holder, name in filter(None, map(_own_limit, self.copies)):
+            setattr(holder, name, max(getattr(holder, name), steps))
+        super().cut_at(steps)
 
     def keep_states(self) -> None:
         if not self.spec.state_size:

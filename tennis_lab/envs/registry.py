@@ -96,18 +96,16 @@ class Source(NamedTuple):
                 return CheckedBatch(self.maker(count=count, seed=own_seed))
             env = BatchesOfOne([self.maker(count=1, seed=x) for x in seeds_for(count, seed)])
         else:
-            env = _adapted(self._copies(count, limit, drawn), seed, self)
+            env = _adapted(self._copies(count, drawn), seed, self)
         if isinstance(env, Copies) and limit is not None:
             env.cut_at(limit)
         return env
 
-    def _copies(self, count: int, limit: int | None, drawn: bool) -> list[Any]:
+    def _copies(self, count: int, drawn: bool) -> list[Any]:
         parameters, options = inspect.signature(self.maker).parameters, dict(self.options)
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         if drawn and (takes_any or "render_mode" in parameters):
             options["render_mode"] = "rgb_array"
-        if limit and self.name.partition(".")[0] in LIBRARIES:  # Their own limit may be shorter.
-            options["max_cycles"] = limit
         try:
             return [self.maker(**options) for _ in range(count)]
         except (TypeError, AssertionError) as error:

@@ -70,7 +70,7 @@ def _is_ours(path: Path, content: Any) -> bool:
     return has_stamp(content, "weights", path, WeightsError)
 
 
-def _agents_of(game: Callable[[], Game | None], model: Model | None, path: Path) -> int:
+def _agents_of(game: Callable[[], Any], model: Model | None, path: Path) -> int:
     """How many files like this one make up a game's players."""
     if _is_ours(*(file := _read(path))) or "networks 0" in getattr(file[1], "keys", tuple)():
         return 1
@@ -127,20 +127,23 @@ def _own_policy(
 
 
 def _policies(
-    sources: Sequence[Source], layers: Any, game: Callable[[], Any], model: Any, together: bool
+    sources: Sequence[Source], layers: Any, env: Env, model: Any, together: bool
 ) -> list[NetworkPolicy]:
     """One for each source. `together`, one author's files give one policy between them."""
     files = list(map(_read, sources))
     own = [_own_policy(*each, layers, model) for each in zip(sources, files, strict=True)]
     foreign = [file for file, policy in zip(files, own, strict=True) if policy is None]
-    together = together and len(foreign) == len(files)
+    together, known = together and len(foreign) == len(files), [x for x in own if x and x.env]
+    game = None  # Our own files need none until they play.
+    if len(known) < len(files) and (env or known):
+        game = game_for(known[0], env)[0] if known else game_of(env or "")
     if model is not None:
         theirs = [
-            modelled_policy(x, model, game(), layers)
+            modelled_policy(x, model, game, layers)
             for x in ([foreign] if together else zip(foreign, strict=True))
         ]
     else:
-        actors = [actors_in(content, path, game(), layers) for path, content in foreign]
+        actors = [actors_in(content, path, game, layers) for path, content in foreign]
         alike = all(x.shapes == actors[0].shapes and len(x.networks) == 1 for x in actors[1:])
         theirs = [
             foreign_policy(x, layers)
@@ -152,7 +155,9 @@ def _policies(
             raise WeightsError(
                 f"{_shown(source)} holds NaN or infinite weights: its training diverged."
             )
-    return policies
+    return [
+        replace(x, game=game, agents=game.spec.names) if game and not x.env else x for x in policies
+    ]
 
 
 def load(
@@ -190,20 +195,18 @@ def load(
             "save its state dict and name its class as model."
         )
     patterns, named = zip(*map(_pattern_and_path, sources), strict=True)
-    game: Any = cache(lambda: env and game_of(env))  # Our own files need none until they play.
     paths = list(named)
     if not any(patterns) and not any(map(_is_in_memory, named)):
-        paths = _expanded(paths, partial(_agents_of, game, model))
-    policies = _policies(paths, layers, game, model, together=not any(patterns))
+        paths = _expanded(paths, partial(_agents_of, cache(lambda: env and game_of(env)), model))
+    policies = _policies(paths, layers, env, model, together=not any(patterns))
     policy = policies[0]
     if len(policies) > 1 or any(patterns):
         policy = mixed(
             policies, owners_named(policies, patterns if any(patterns) else [None] * len(policies))
         )
     policy.source = " and ".join(map(_shown, paths))
-    if env and not policy.env:
-        policy = replace(policy, game=game()).fitted_to(game().spec)
-    return policy
+    games = [x.game for x in policies if x.agents and not x.env and x.game]
+    return policy.fitted_to(games[0].spec) if games else policy
 
 
 def _shown(source: Any) -> str:

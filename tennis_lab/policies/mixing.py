@@ -14,6 +14,10 @@ def owners_named(policies: Sequence[NetworkPolicy], patterns: Sequence[str | Non
     whole = _fullest(policies)
     count = len(whole.agents) or (len(whole.players) if len(whole.players) > 1 else len(policies))
     if not any(patterns):
+        if len({tuple(x.agents) for x in policies if x.agents and x.env}) > 1:
+            raise WeightsError(
+                "These weights list their agents in different orders. Say whom each plays, as in 'enemy_*=runs/second'."
+            )
         if len(policies) == count:
             return list(range(count))
         if len(set(whole.sides)) == len(policies):
@@ -54,4 +58,10 @@ def mixed(policies: Sequence[NetworkPolicy], owners: Sequence[int]) -> NetworkPo
     teams = [(x, policies[x].sides[i] if policies[x].sides else 0) for i, x in enumerate(owners)]
     players = [policies[owner].player(agent) for agent, owner in enumerate(owners)]
     sides = [sorted(set(teams)).index(team) for team in teams]
-    return replace(whole, players=players, origin={}, sides=sides)
+    return replace(
+        whole,
+        players=players,
+        origin={},
+        sides=sides,
+        game=next((x.game for x in policies if x.game and x.env == whole.env), None),
+    )

@@ -151,7 +151,7 @@ class Player(nn.Module):
             (x.kind, x.slope, type(getattr(x, "network", x)))
             for x in itertools.chain(*self.networks)
         ]
-        agent = self.agent and replace(self.agent, name="")
+        agent = self.agent and vars(replace(self.agent, name=""))
         return (
             digest(self.networks),
             layers,

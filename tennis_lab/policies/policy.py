@@ -151,6 +151,7 @@ class NetworkPolicy(nn.Module):
         from tennis_lab.envs.translator import BY_METHOD, mask_in
 
         by_name = isinstance(observation, Mapping) and {*map(str, observation)} <= {*self.agents}
+        by_name = by_name and self.origin.get("backend") != "gymnasium"
         alone, masks = not by_name and self.agents == ["agent"], mask_in(info)
         if by_name:
             given = {
@@ -168,7 +169,7 @@ class NetworkPolicy(nn.Module):
                 raise WeightsError(
                     "Give the legal moves too: info={'action_mask': env.action_masks()}"
                 )
-            translators[agent].write(observation[key], mask, rows[0, agent])
+            translators[agent].write(observation[key], mask, rows[0, agent], acts_next=not by_name)
         actions = self(rows)
         own = {
             key: translators[i].natives(actions[:, i], rows[:, i])[0]

@@ -18,7 +18,7 @@ from tennis_lab.values import MAX_SEED
 SEED = MAX_SEED + 1  # No user's seed reaches this high, so these games never score anyone.
 # Players at once, and steps: for a first look at every reading, and for the few best.
 SHORT, LONG = (48, 150), (256, 1001)
-OUTSIDE_COPIES, FINALISTS, MOST_ARMS = 12, 4, 60
+FINALISTS, MOST_ARMS = 4, 60
 STANDARD_ERRORS = 3
 # A rival that costs 1 more must gain this many standard deviations of an episode's score.
 GAIN_FOR_A_COST = 0.2
@@ -44,7 +44,7 @@ def _returns(game: Game, policy: Policy, size: tuple[int, int], seen: Any = None
     """The score in each copy's first episode, or of each of Reacher's arms, the same for all."""
     spec, (players, steps) = game.spec, size
     players = min(players, MOST_ARMS) if len(spec.agents) > 2 else players
-    count = -(-players // len(spec.agents)) if game.source.kind == "simulator" else OUTSIDE_COPIES
+    count = -(-players // len(spec.agents)) if game.source.kind == "simulator" else players // 4
     count = 1 if game.one_at_a_time else count
     with seeded(SEED), game.open(count, SEED) as env, limited_threads(1), np.errstate(all="ignore"):
         policy = policy.fitted_to(env.spec) if isinstance(policy, NetworkPolicy) else policy
@@ -72,7 +72,8 @@ def _blind_score(game: Game) -> float:
 
 def _with_statistics(readings: list[Reading], game: Game, player: NetworkPolicy) -> list[Reading]:
     """Dearer, the further what reaches their batch norms in play is from what did in training."""
-    _returns(game, player, (32, 200), seen := [])
+    seen: list[Array] = []
+    _returns(game, player, (32, 200), seen)
     observations, gaps = np.concatenate(seen), {}
     for each in (x for x in readings if x.statistics):
         errors = [
@@ -111,9 +112,10 @@ def usual_reading(
     for rival in rivals:
         theirs = played[rival.layers]
         luck = STANDARD_ERRORS * np.std(theirs - own) / len(own) ** 0.5
-        oddness = (
-            GAIN_FOR_A_COST * (rival.cost - usual.cost) * max(own.std(), 0.03 * abs(theirs.mean()))
-        )
+        # Those costs come from the course's games. Elsewhere, any clear gain counts.
+        spread = max(own.std(), 0.03 * abs(theirs.mean())) * (game.spec.name in GAMES)
+        oddness = GAIN_FOR_A_COST * (rival.cost - usual.cost) * spread
+        oddness = min(oddness, (theirs.mean() - blind) / 2)  # Twice the gain is clear for any.
         if theirs.mean() - luck > max(own.mean() + oddness, noticeable):
             listed.append(rival.layers)
     if len(listed) > 1:

@@ -92,10 +92,8 @@ def plan_run(env: Env, recipe: RecipeSource | None, changes: dict[str, Any]) -> 
         plan = find_recipe(recipe or usual, usual, parts)
         if game.source.kind == "build":
             plan = plan.changed({"envs": 1, "evaluation_episodes": 10})
-        if record:
-            given = start.policy.origin.get("settings", {}).get("solved_at") if start else None
-            kept = {"episode_steps": game.episode_steps, "solved_at": given and game.solved_at}
-            plan = plan.changed({name: x for name, x in kept.items() if x is not None})
+        if record and game.episode_steps:
+            plan = plan.changed({"episode_steps": game.episode_steps})
         plan = plan.changed({name: value for name, value in changes.items() if name not in parts})
     plan = dataclasses.replace(plan, given_game=game)
     if not start:

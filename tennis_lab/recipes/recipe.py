@@ -41,6 +41,7 @@ class Recipe:
     parts: Parts = dataclasses.field(default_factory=Parts)
     start: Start | None = None
     given_game: Any = dataclasses.field(default=None, compare=False)  # Before these settings.
+    shares_with_all: bool = False  # As in an early run, whose checkpoint has one network.
     changes: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)  # The user's.
 
     @classmethod

@@ -19,11 +19,16 @@ from tennis_lab.studies.results import MATCHES_FILE, NOT_RUN, Study, run_folder,
 from tennis_lab.training.bars import progress_bar
 
 
-def _owners(spec: EnvSpec) -> list[int]:
+def _owners(spec: EnvSpec, order: list[str]) -> list[int]:
     """The first run plays the first team, or the first agent where all are one team."""
-    if len(sides := spec.sides()) < 2:
+    if len(spec.agents) < 2:
         raise SettingsError("Cross-play needs a game with several agents.")
-    return [min(side, 1) for side in (sides if max(sides) else range(len(sides)))]
+    if spec.has_rivals:
+        return [min(side, 1) for side in spec.sides()]
+    return [
+        int(name != next(x for x in [*order, *spec.names] if x in spec.names))
+        for name in spec.names
+    ]
 
 
 def cross_play(
@@ -62,7 +67,7 @@ def cross_play(
     fitted = {run: policy.fitted_to(game.spec) for run, policy in policies.items()}
     pairs = list(itertools.product(policies, repeat=2))
     for first, second in progress_bar(pairs, unit=" matches", disable=not progress):
-        pair = mixed([fitted[first], fitted[second]], _owners(game.spec))
+        pair = mixed([fitted[first], fitted[second]], _owners(game.spec, one.agents))
         scored = evaluate(
             replace(pair, record={}, env=None), env=game, episodes=episodes, seed=seed
         )

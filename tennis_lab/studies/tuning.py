@@ -191,7 +191,8 @@ def tune(
         tuned = dataclasses.replace(
             find_recipe(recipe or usual, usual, parts), learner=start.learner
         )
-        _save_recipe(tuned.changed(winner), folder / "recipe.toml")
+        about_game = {k: start.settings[k] for k in ("episode_steps", "teams", "solved_at")}
+        _save_recipe(tuned.changed(about_game | winner), folder / "recipe.toml")
         confirmation = study(
             env=start.given_game,
             recipes=start,

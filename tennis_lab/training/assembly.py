@@ -1,6 +1,7 @@
 """From a recipe and a game to a learner: which code it is, and how it is built."""
 
 import importlib
+from dataclasses import replace
 from typing import NamedTuple
 
 from tennis_lab.envs.contract import EnvSpec
@@ -60,6 +61,7 @@ def learner_code(plan: Recipe) -> Code:
 
 
 def make_learner(plan: Recipe, spec: EnvSpec, seed: int) -> Learner:
+    spec = replace(spec, teams="*") if plan.shares_with_all else spec
     plan.kind.check_fit(spec, plan.learner)
     parts, start = plan.parts, plan.start
     if start:

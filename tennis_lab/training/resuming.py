@@ -129,7 +129,11 @@ def _stored_game(stored: dict[str, Any], env: Env, out: Path) -> Game:
     game = trained_game(record, env)
     if game.source.kind == "build":  # It may have moved.
         record["env"] = Path(record["env"]).name
-    found, names = differences(record, game.record()), [x["name"] for x in record.get("agents", ())]
+    # A game whose code has been mended goes on, and `earlier_code` says so.
+    found, names = (
+        differences(record | {"signature": None}, game.record()),
+        [x["name"] for x in record.get("agents", ())],
+    )
     if not found and names not in ([], game.spec.names):
         found = [f"its agents came in the order {', '.join(names)}"]
     if found:
@@ -137,11 +141,14 @@ def _stored_game(stored: dict[str, Any], env: Env, out: Path) -> Game:
             f"{out} was trained on another game, so it cannot be resumed: {'; '.join(found)}. To "
             f"go on in this one, begin a new run with {argument('start_from', os.fspath(out))}."
         )
-    # Before teams were stored, these agents shared their weights whoever they were.
-    shared = "game" not in stored and stored["settings"].get("share_weights")
-    if shared and (stored.get("algorithm") != "mappo" or not game.spec.declares_teams):
-        return dataclasses.replace(game, teams="*")
     return game
+
+
+def _shares_with_all(stored: dict[str, Any], game: Game) -> bool:
+    """Before runs stored their game, MADDPG shared across teams, and MAPPO where none was declared."""
+    early = "game" not in stored and stored["settings"].get("share_weights")
+    everyone = stored.get("algorithm") != "mappo" or not game.spec.declares_teams
+    return bool(stored.get("shares_with_all") or (early and everyone))
 
 
 def plan_to_resume(
@@ -163,6 +170,7 @@ def plan_to_resume(
     original = dataclasses.replace(
         _stored_recipe(stored, parts, Path(out)), start=start, given_game=game
     )
+    original = original.changed({"episode_steps": game.episode_steps})
     stopping = {usual_name(name) for name in changes} & set(STOPPING)
     reached = Run(out).summary["status"] == "reached target"
     if "stop_when_solved" in stopping or (stopping and reached):  # A new rule replaces the old.
@@ -181,7 +189,7 @@ def plan_to_resume(
     ]
     if changed:
         raise RunFolderError(f"A resumed run may change only when it stops: {'; '.join(changed)}.")
-    return plan, seed
+    return dataclasses.replace(plan, shares_with_all=_shares_with_all(stored, game)), seed
 
 
 def earlier_code(stored: dict[str, Any], origin: dict[str, Any], steps: int) -> dict[str, Any]:
@@ -254,7 +262,7 @@ def load_checkpoint(
     if path.exists():
         state, own = read_checkpoint(path, loop.learner), identity(origin)
         for name, value in state.get("run", {}).items():
-            if own.get(name) != value:
+            if own.get(name) != value and name != "episode_steps":  # The game's record has that.
                 raise RunFolderError(f"{foreign}: its {name} is {value}, not {own.get(name)}.")
         try:
             if read_config(folder).get("code") != origin["code"]:  # They tell of the earlier code.

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tennis_lab.compiling import compile_notice
-from tennis_lab.envs.game import is_safe_to_open
+from tennis_lab.envs.game import is_safe_to_open, record_in, say_how_it_differs
 from tennis_lab.envs.registry import EnvSource
 from tennis_lab.errors import DivergedError, RunFolderError, SettingsError, argument
 from tennis_lab.files import sole_writer, stamp, write_json
@@ -144,6 +144,7 @@ def run_plan(
             "game": (record := plan.game.record(game.spec)),
             **origin,
         }
+        config |= {"shares_with_all": True} if plan.shares_with_all else {}
         config |= {"panels": plan.kind.panels, "versions": _versions()}
 
         score_of = partial(choosing_score, plan.game, loop, seed)
@@ -153,7 +154,13 @@ def run_plan(
             recorder = Recorder(folder, score_of, origin, record)
             if resume:
                 recorder.restore(loop)
-                config |= earlier_code(read_config(folder), origin, loop.progress.steps)
+                say_how_it_differs(
+                    record_in(before := read_config(folder), plan.settings)
+                    | {"env": record["env"]},
+                    record,
+                    "this run's first steps",
+                )
+                config |= earlier_code(before, origin, loop.progress.steps)
             if plan.start and not resume:  # So that resuming does not need the original.
                 save_policy(plan.start.policy, folder / START_FILE)
             write_json(folder / "config.json", config)

@@ -150,6 +150,12 @@ class Ensemble:
         return self.player.state_dict() | {"members": members, "draws": torch.tensor(self.draws)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if (sides := state["draws"].shape[1]) != len(self.shape):  # Teams were not known then.
+            self.sides, self.shape = np.arange(sides), (self.size,) * sides
+            self.buffer.labels[:], self.buffer.counts = (
+                self.size**sides,
+                np.zeros(self.size**sides + 1),
+            )
         self.player.load_state_dict(state)
         for member, own in zip(self.members, state["members"], strict=True):
             member.load_state_dict(own)
