@@ -10,9 +10,7 @@ import tempfile
 from typing import Any
 
 import tennis_lab
-from tennis_lab.envs.game import game_of
 from tennis_lab.training.loop import Loop, Report
-from tennis_lab.training.selection import choosing_score
 from tennis_lab.training.snapshots import policy_of
 
 SEEDS, TARGET = range(1010, 1020), 2.0
@@ -25,7 +23,7 @@ class Scores(tennis_lab.Listener):
 
     def on_report(self, loop: Loop, report: Report) -> None:
         policy = policy_of(loop.learner, loop.env.spec)
-        self.found.append(choosing_score(game_of("tennis"), loop, len(self.found), policy))
+        self.found.append(tennis_lab.evaluate(policy, episodes=50, seed=len(self.found)).mean)
 
 
 if __name__ == "__main__":

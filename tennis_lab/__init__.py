@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from tennis_lab.learners.dqn import DQN
     from tennis_lab.learners.mappo import MAPPO
     from tennis_lab.policies.loading import load
+    from tennis_lab.reports.writing import describe, report
     from tennis_lab.studies.claims import check_claims
     from tennis_lab.studies.matches import cross_play
-    from tennis_lab.studies.report import describe, report
-    from tennis_lab.studies.results import open_study
     from tennis_lab.studies.runner import study
+    from tennis_lab.studies.suite import open_study
     from tennis_lab.studies.tuning import tune
     from tennis_lab.training.exporting import export
     from tennis_lab.training.loop import Listener
@@ -37,16 +37,16 @@ _HOMES = {
     "LiveScores": "display.live",
     "check_claims": "studies.claims",
     "cross_play": "studies.matches",
-    "describe": "studies.report",
+    "describe": "reports.writing",
     "evaluate": "evaluation.scoring",
     "export": "training.exporting",
     "load": "policies.loading",
     "make_env": "envs.registry",
     "open_run": "training.run",
-    "open_study": "studies.results",
+    "open_study": "studies.suite",
     "parallel_env": "envs.registry",
     "replayed": "graphs.engine",
-    "report": "studies.report",
+    "report": "reports.writing",
     "study": "studies.runner",
     "train": "training.session",
     "tune": "studies.tuning",

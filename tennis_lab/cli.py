@@ -4,6 +4,7 @@ import argparse
 import gc
 import io
 import itertools
+import re
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
@@ -80,8 +81,8 @@ class _Joined(argparse.Action):
         setattr(namespace, self.dest, ",".join(values))
 
 
-def _add_env(parser: Parser) -> None:
-    parser.add("--env", help=ENV_HELP)
+def _add_env(parser: Parser, **options: Any) -> None:
+    parser.add("--env", help=ENV_HELP, **options)
     parser.add("--env-arg", action="append", metavar="NAME=VALUE", help="for that game; repeatable")
 
 
@@ -109,9 +110,9 @@ def _add_playing(parser: Parser) -> None:
     parser.add("--epsilon", metavar="P", help="the chance of a random discrete action; default: 0")
 
 
-def _add_many_runs(parser: Parser, arguments: Sequence[str]) -> None:
+def _add_many_runs(parser: Parser, arguments: Sequence[str], **env: Any) -> None:
     parser.add("file", nargs="?", metavar="FILE.toml", help="flags override what it says")
-    _add_env(parser)
+    _add_env(parser, **env)
     parser.add("--out", metavar="DIR", help="give the same folder again to go on")
     parser.add("--workers", type=int, metavar="N", help="runs at once; default: one for each core")
     parser.add("--ray", metavar="ADDRESS", help="run on this Ray cluster")
@@ -162,11 +163,13 @@ def _known_flag(flag: str, parser: Parser) -> str:
     raise SettingsError(f"Unknown flag {flag!r}. {advice or suggestion(flag, flags.values())}")
 
 
-def _env_with(env: str | None, texts: Sequence[str]) -> Any:
+def _env_with(env: Any, texts: Sequence[str]) -> Any:
     from tennis_lab.envs.labels import join_label, read_option, split_label
 
     if env is None:
         raise SettingsError("--env-arg needs --env.")
+    if isinstance(env, list):
+        return [x if x.endswith(".toml") else _env_with(x, texts) for x in env]
     name, options = split_label(env)
     return join_label(
         name, options | {k: read_option(x) for k, x in _pairs(texts, "--env-arg").items()}
@@ -174,11 +177,16 @@ def _env_with(env: str | None, texts: Sequence[str]) -> Any:
 
 
 def _parse(parser: Parser, arguments: Sequence[str]) -> Options:
-    spelt = []
+    spelt: list[str] = []
     for word in arguments:  # A misspelt flag is named before its value is misread.
         flag, equals, value = word.partition("=")
         if flag.startswith("--") and " " not in flag and flag not in ("--", "--help"):
             flag = _known_flag(flag, parser)
+        elif re.match(r"-[^-\d.]", word) and word != "-h":  # No flag has one dash, so it is a path.
+            if spelt and spelt[-1] in ("--out", "--name", "--notes"):
+                flag = f"{spelt.pop()}={flag}"
+            elif Path(word).exists():
+                flag = f"./{flag}"
         spelt.append(flag + equals + value)
     options = vars(parser.parse_args(spelt))
     if "env" in options:
@@ -207,6 +215,7 @@ def evaluate(parser: Parser, arguments: Sequence[str]) -> int:
     _add_playing(parser)
     parser.add("--episodes", metavar="N", help="default: 100")
     parser.add("--episode-steps", metavar="N", help="end episodes here; default: as in training")
+    parser.add("--opponents", metavar="WEIGHTS", help="who plays the other teams, or NAMES=WEIGHTS")
     parser.add("--json", action="store_true", help="print mean, ci95, scores and backend as JSON")
     options = _parse(parser, arguments)
     as_json = options.pop("json", False)
@@ -235,8 +244,11 @@ def study(parser: Parser, arguments: Sequence[str]) -> int:
     parser.add("--vary", action="append", metavar="SETTING=A,B", help="try each value; repeatable")
     parser.add("--name", help="the heading of its report")
     parser.add("--notes", help="text for its report")
-    _add_many_runs(parser, arguments)
+    parser.add("--reuse", action="store_true", help="also runs that are not known to be current")
+    _add_many_runs(parser, arguments, nargs="+")
     options = _parse(parser, arguments)
+    if len(games := options.get("env", [])) > 1 and games[-1].endswith(".toml"):
+        options["file"] = games.pop()
     options["vary"] = _grid(options.get("vary", []))
     options["recipes"] = [name for each in options.get("recipes", []) for name in each.split(",")]
     if "seeds" in options:
@@ -255,7 +267,11 @@ def cross_play(parser: Parser, arguments: Sequence[str]) -> int:
     _add_env(parser)
     _add_model(parser)
     matches = tennis_lab.cross_play(**_parse(parser, arguments))
-    means = matches.groupby(["first", "second", "learnt"]).mean().loc[:, "score":]
+    means = (
+        matches.groupby([*matches.filter(["team", "first", "second", "learnt"])])
+        .mean(numeric_only=True)
+        .loc[:, "score":]
+    )
     print(means.round(3).to_string(line_width=100))
     return 0
 

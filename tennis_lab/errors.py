@@ -25,6 +25,10 @@ class SettingsError(TennisError, ValueError):
     """A setting is unknown, or its value is impossible."""
 
 
+class UnfairComparisonError(SettingsError):
+    """Some runs differ in more than what is being compared."""
+
+
 class WeightsError(TennisError, ValueError):
     """A weight file cannot be read, or does not fit the game."""
 
@@ -59,7 +63,8 @@ def argument(name: str, value: object = None) -> str:
         return name if value is None else f"{name}={value!r}"
     flag = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
     bare = value is None or isinstance(value, bool)
-    return flag if bare else f"{flag} {shlex.quote(str(value))}"
+    joint = "=" if str(value).startswith("-") else " "
+    return flag if bare else f"{flag}{joint}{shlex.quote(str(value))}"
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

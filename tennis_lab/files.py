@@ -1,19 +1,28 @@
 """Writing files so that a crash leaves the old one whole, and knowing our own formats."""
 
+import hashlib
+import itertools
 import json
+import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from filelock import FileLock, Timeout
 
-from tennis_lab.errors import RunFolderError, TennisError
+from tennis_lab.errors import RunFolderError, TennisError, argument
 
 # Raise a number when its layout changes, and teach the reader to migrate the older one.
 FORMAT_VERSIONS = {"weights": 4, "checkpoint": 2, "run": 1, "study": 1}
-LISTED_RUNS = 8
+LISTED_RUNS, SECONDS_OF_PATIENCE = 8, 10
+ABSOLUTE_PATH = re.compile(
+    r"""(?<![^\s'"=(,])(?:/|[A-Za-z]:[\\/])(?:[^'"\n/\\]*[^\s'"/\\][\\/]+)+"""
+)
+logger = logging.getLogger("tennis_lab")
 
 
 def stamp(kind: str) -> dict[str, Any]:
@@ -34,6 +43,21 @@ def has_stamp(content: Any, kind: str, path: Path, error: type[TennisError]) -> 
     return True
 
 
+def without_folders(text: str) -> str:
+    """An absolute path tells of its owner's machine, so what is shared keeps only its last part."""
+    return ABSOLUTE_PATH.sub(".../", text)
+
+
+def patiently(action: Callable[[], Any]) -> Any:
+    """On Windows, a viewer or a virus scanner that has a file open keeps us from changing it."""
+    deadline = time.monotonic() + SECONDS_OF_PATIENCE
+    while time.monotonic() < deadline:
+        with suppress(PermissionError):
+            return action()
+        time.sleep(0.05)
+    return action()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file to write, which takes the place of `path` only once it is complete."""
@@ -43,9 +67,55 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        patiently(lambda: partial.replace(path))
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _receipt(path: Path, content: bytes) -> Path:
+    """An empty file in the user's cache, whose name says that we wrote these bytes there."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tennis-agents")
+    return cache / "written" / hashlib.sha256(bytes(path.resolve()) + content).hexdigest()[:32]
+
+
+def check_replaceable(path: Path, content: bytes | None = None, ours_too: bool = True) -> None:
+    """Refuse, unless nothing is there, or this `content` is, or what we wrote and nobody edited."""
+    if not path.exists():
+        return
+    there = path.read_bytes() if path.is_file() else None
+    if there is None or (there != content and not (ours_too and _receipt(path, there).exists())):
+        raise RunFolderError(
+            f"{path} already exists, and may hold your own work. Remove it, or choose another "
+            f"{argument('out')}."
+        )
+
+
+def write_outputs(files: Mapping[Path, bytes], ours_too: bool = True, aside: bool = False) -> None:
+    """Every file that a user asks for is written here, and none unless all of them may be.
+
+    With `aside`, one that may not be replaced is kept under another name, and the work goes on.
+    """
+    for path, content in files.items():
+        try:
+            check_replaceable(path, content, ours_too)
+        except RunFolderError:
+            if not aside:
+                raise
+            names = (path.with_stem(f"{path.stem}-earlier-{n}") for n in itertools.count(1))
+            kept = path.rename(next(name for name in names if not name.exists()))
+            logger.warning(f"{path} may have been edited, so it is kept as {kept.name}.")
+    for path, content in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        earlier = _receipt(path, path.read_bytes()) if path.is_file() else None
+        with replacing(path) as file:
+            file.write(content)
+        with suppress(OSError):  # Without a receipt, the file is merely never replaced.
+            if earlier:
+                earlier.unlink(missing_ok=True)
+            (receipt := _receipt(path, content)).parent.mkdir(parents=True, exist_ok=True)
+            receipt.touch()
 
 
 def to_json(content: Any, **options: Any) -> str:
@@ -68,11 +138,17 @@ def read_json(path: Path) -> Any:
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
     """Hold the folder against other writers. The system frees the lock if this process dies."""
-    try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0.5)  # A reader may be looking.
-    except Timeout:
-        raise RunFolderError(f"Another process is writing to {folder}.") from None
-    with lock:
+    with ExitStack() as held:
+        try:
+            held.enter_context(
+                FileLock(folder / ".lock").acquire(timeout=0.5)
+            )  # A reader may look.
+        except Timeout:
+            raise RunFolderError(f"Another process is writing to {folder}.") from None
+        except (NotImplementedError, OSError) as error:
+            if isinstance(error, PermissionError):
+                raise
+            logger.warning(f"{folder} cannot be locked, so let no other process write to it.")
         yield
 
 
@@ -81,7 +157,7 @@ def is_being_written(folder: Path) -> bool:
         if (folder / ".lock").exists():
             with FileLock(folder / ".lock").acquire(blocking=False):
                 pass
-    except OSError:  # The lock is held, or is someone else's.
+    except (OSError, NotImplementedError):  # It is held, is someone else's, or cannot be asked.
         return True
     return False
 

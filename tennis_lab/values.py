@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import os
 import re
 import types
 import typing
@@ -45,6 +46,8 @@ def read_value(name: str, value: Any, kind: Any) -> Any:
             f"{name} has the type {kind}. A setting is a number, text, true or false, a Literal, "
             "or a tuple of numbers, and may be optional."
         )
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
     return str(value) if kind is str else _read_number(name, value, kind)
 
 

@@ -26,6 +26,7 @@ def one_thread():
 def scratch_folder(tmp_path, monkeypatch):
     """Tests run in an empty folder, so that none can write to the checkout."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tennis_lab.files.SECONDS_OF_PATIENCE", 0.5)
     monkeypatch.delenv("UNITYAGENTS_BACKEND", raising=False)
     monkeypatch.delenv("UNITYAGENTS_ARMS", raising=False)
 

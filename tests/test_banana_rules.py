@@ -101,7 +101,7 @@ def test_the_mirror_is_a_symmetry_of_the_game():
         seen = plain.step(action).observations
         image = mirrored.step(action[..., MIRROR.action_order]).observations
         assert_allclose(seen[..., MIRROR.order] * MIRROR.signs, image, atol=1e-5)
-        recode, own = CLOSENESS.function, CLOSENESS.mirror
+        recode, own = (lambda x: CLOSENESS.function(x[:, 0], np)[:, None]), CLOSENESS.mirror
         assert_allclose(recode(seen)[..., own.order] * own.signs, recode(image), atol=1e-5)
 
 

@@ -18,6 +18,7 @@ def check():
     shutil.copytree(ROOT / "data" / "claims-warmup", "study")
     runs = pd.read_csv("study/results.csv", dtype={"key": str})
     runs["mean_100"] = [mean + each for mean in (1, 0.5, 1) for each in NOISE]
+    runs["steps"] = 1000
     runs["solved"] = [True] * 5 + [False] * 4 + [True] * 6
     runs.to_csv("study/results.csv", index=False)
 

@@ -1,21 +1,10 @@
 """Differences between arms, and verdicts."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import stats
 
-from tennis_lab.errors import SettingsError
-from tennis_lab.studies.comparison import difference, mean_interval, measured, verdict
-
-RUNS = pd.DataFrame(
-    {
-        "arm": "a",
-        "status": ["solved", "out of budget", "not run"],
-        "steps": [120, 500, None],
-        "steps_to_solve": [100, None, None],
-    }
-)
+from tennis_lab.studies.comparison import cost_difference, difference, mean_interval, verdict
 
 
 def test_intervals_are_students_and_welchs():
@@ -25,21 +14,13 @@ def test_intervals_are_students_and_welchs():
     assert mean_interval([1, 3]) == pytest.approx((2, 2 - 12.706, 2 + 12.706), abs=1e-3)
 
 
-def test_a_run_that_fails_early_is_never_cheap():
-    solved = {"arm": "solves", "status": "solved", "steps": (steps := np.arange(98, 103) * 1000)}
-    diverged = {"arm": "diverges", "status": "diverged", "steps": np.arange(4000, 4005)}
-    runs = pd.concat(map(pd.DataFrame, [solved | {"steps_to_solve": steps}, diverged]))
-    runs = runs.assign(episodes=1, seconds=runs["steps"] / 1e5).reset_index()
-    runs["seconds_to_solve"] = runs["steps_to_solve"] / 1e5
-    assert set(measured(runs, "diverges", "steps_to_solve")) == {102_000}
-    charged = measured(runs, "diverges", "seconds_to_solve", {"max_steps": 10**6})
-    assert charged.tolist() == pytest.approx([10] * 5)
-
-
-def test_an_unsolved_run_costs_what_it_spent():
-    assert measured(RUNS, "a", "steps_to_solve").tolist() == [100, 500]
-    with pytest.raises(SettingsError, match="no arm 'b'"):
-        measured(RUNS, "b", "steps_to_solve")
+def test_an_unsolved_run_gives_only_a_bound():
+    quick, slow = np.arange(10.0, 15), np.array([30, 31, 32, 33, np.inf])
+    value, low, high = cost_difference(slow, quick)
+    assert value == high == np.inf and 15 < low < 19.8
+    assert verdict((value, low, high), above=15) == "held" != verdict((value, low, high), below=99)
+    assert cost_difference(quick, slow) == (-np.inf, -np.inf, -low)
+    assert np.isnan(cost_difference(slow, slow)).all() and mean_interval(slow)[0] == np.inf
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,16 @@
 """Every run of a study with every other."""
 
 import shutil
+from fnmatch import fnmatch
 
+import numpy as np
 import pytest
+from gymnasium.spaces import Box
+from pettingzoo import ParallelEnv
 from support import BRIEF, ROOT, flags
 
 import tennis_lab
+from tennis_lab.errors import SettingsError
 from tennis_lab.studies.results import run_folder
 
 SMALL = {"workers": 1, "progress": False, "scoring_episodes": 10, **BRIEF}
@@ -70,3 +75,75 @@ def test_rivals_are_plotted_by_the_first_teams_return_and_not_by_their_mean():
     study = tennis_lab.open_study(ROOT / "data" / "tuned-deception").only("MADDPG", "DDPG")
     assert study.plot_matches().png == study.plot_matches("score_adversary_0").png
     assert study.plot_matches().png != study.plot_matches("score").png
+
+
+class Roles(ParallelEnv):
+    """Each earns the number that it plays, so a return shows who played."""
+
+    possible_agents = ("red_0", "red_1", "blue", "green")
+
+    def observation_space(self, agent):
+        return Box(0, 1, (1,))
+
+    def action_space(self, agent):
+        return Box(-1, 1, (1,))
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.possible_agents)
+        return dict.fromkeys(self.agents, np.ones(1)), {}
+
+    def step(self, actions):
+        rewards = {name: action.item() for name, action in actions.items()}
+        return self.reset()[0], rewards, dict.fromkeys(actions, True), {}, {}
+
+
+@pytest.mark.parametrize("teams", ["red_*;blue,green", "blue,green;red_*", "red_*;blue;green"])
+def test_a_study_of_rivals_swaps_whole_teams_and_judges_each(teams):
+    arms = {"learns": {"lr": 0.01}, "does not": {"lr": 1e-12}}
+    small = {"max_steps": 400, "envs": 4, "rollout_steps": 40, "scoring_episodes": 2, "workers": 1}
+    study = tennis_lab.study(
+        env=Roles, recipes="mappo", teams=teams, arms=arms, seeds=3, progress=False, **small
+    )
+    folders = {
+        (x.arm, x.seed): run_folder(study.folder, x.key, x.seed) for x in study.runs.itertuples()
+    }
+    own = {run: tennis_lab.evaluate(x, env=Roles, episodes=1).returns for run, x in folders.items()}
+    assert len(study.matches) == 36 * (3 if teams.count(";") == 2 else 1)
+    for match in study.matches.to_dict("records"):
+        patterns = match.get("team", teams.split(";")[0]).split(",")
+        for name in Roles.possible_agents:
+            side = "first" if any(fnmatch(name, x) for x in patterns) else "second"
+            expected = own[match[side], match[f"{side}_seed"]][name]
+            assert match[f"score_{name}"] == pytest.approx(expected, abs=1e-4)
+    said = [x.partition(". Mean")[0] for x in study.verdicts()]
+    assert said == [f'"does not" is worse than "learns" as {team}' for team in teams.split(";")]
+    assert "self-play" in study.verdict("does not", "learns", "evaluation")[0]
+    assert (
+        study.plot_curves().figure.axes[1].get_title("left") == f"Return of {teams.split(';')[1]}"
+    )
+
+    opponents = folders["does not", 0]
+    fixed = tennis_lab.evaluate(
+        folders["learns", 0], env=Roles, opponents=f"red_*={opponents}", episodes=1
+    )
+    assert fixed.returns == pytest.approx({x: own["learns", 0][x] for x in ("blue", "green")})
+
+
+def test_fixed_opponents_score_a_study_choose_weights_and_allow_tuning():
+    game = {"env": "particles.simple_adversary", "progress": False, "workers": 1, **BRIEF}
+    first = tennis_lab.train(game["env"], out="first", progress=False, **BRIEF)
+    search = {"search": {"actor_lr": "1e-4:1e-2"}, "trials": 1, "seeds": 1, "confirm": 2}
+    with pytest.raises(SettingsError, match="opponents="):
+        tennis_lab.tune(objective="evaluation", **search, **game)
+    tuned = tennis_lab.tune(
+        objective="evaluation", opponents="agent_*=first", test_every=1000, **search, **game
+    )
+    study = tuned.confirmation
+    (verdict,) = study.verdicts()
+    assert "as adversary_*. Mean return of adversary_*" in verdict and "best weights" in verdict
+    run = study.runs.iloc[0]
+    folder = run_folder(study.folder, run["key"], run["seed"])
+    by_hand = tennis_lab.evaluate(folder, f"agent_*={first.folder}", seed=run["seed"])
+    assert run["evaluation"] == pytest.approx(by_hand.returns["adversary_0"], abs=1e-3)
+    shutil.rmtree("first")
+    assert "against" in tennis_lab.describe(folder).page()

@@ -1,3 +1,4 @@
+import base64
 import io
 import warnings
 from pathlib import Path
@@ -66,7 +67,7 @@ def test_a_name_that_no_font_has_is_spelt_out_and_not_drawn_as_a_box(caplog):
     table = pd.DataFrame({"arm": ["é 学习 \U0010fffd"], "difference": 1, "low": 0, "high": 2})
     with warnings.catch_warnings(action="error"):
         drawn = study_plots.differences(table, "Разница")
-        assert drawn.png != drawn.narrow()
+        assert drawn.png != base64.b64decode(drawn._repr_png_()[1]["narrow"])
     assert "Unicode numbers" in caplog.text
     with matplotlib.rc_context():
         assert drawable("é\U0010fffd") == "é[U+10FFFD]"

@@ -1,5 +1,6 @@
 """The manual's shell commands work as they are written, on a smaller budget."""
 
+import json
 import re
 import shlex
 import shutil
@@ -51,6 +52,15 @@ def readers_folder(make_build, solved_run, page):
     make_build(folder="data/Tennis_Linux_NoVis")
 
 
+OUTPUTS = dict.fromkeys(["watch", "report", "export"], r"\AWrote \S")
+OUTPUTS |= {
+    "train": r"(Solved|Did not solve|Trained on) .*\nFolder: ",
+    "recipes": r"\bfast\b|discount",
+}
+OUTPUTS |= {"evaluate": r'(Mean score|Team returns: \S+|"mean":) -?\d', "cross-play": "together"}
+OUTPUTS |= {"study": r"Variant .*\n(.*\n)+Folder: ", "tune": r"Winner: \{(.*\n)+Train with it"}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if any("tennis" in x for x in commands(page))]
@@ -62,7 +72,15 @@ def test_tennis_commands_run(page, readers_folder, tennis):
         # The cluster in the manual is the reader's own. test_ray.py starts one to try that flag on.
         elif program == "tennis" and "--ray" not in words:
             status, printed, errors = tennis(*words, *flags(BUDGETS.get(words[0], {})))
-            assert status == 0 and printed, (words, errors)
+            assert status == 0 and re.search(OUTPUTS[words[0]], printed), (words, printed, errors)
+            if "--out" in words:
+                written = Path(words[words.index("--out") + 1])
+                assert any(written.iterdir()) if written.is_dir() else written.stat().st_size
+            if "--json" in words:
+                result = json.loads(printed)
+                assert result["mean"] == pytest.approx(
+                    sum(result["scores"]) / len(result["scores"])
+                )
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])

@@ -140,5 +140,5 @@ def test_a_study_its_cross_play_and_a_new_process_agree(kind):
     code = f"from tennis_lab.cli import main; main({command})"
     path = {"PYTHONPATH": str(Path(made_up_games.__file__).parent)}
     elsewhere = json.loads(run_python(code, env=os.environ | path))["mean"]
-    found = [study.runs["evaluation"].item(), matches["score"].item(), elsewhere]
+    found = [study.runs["evaluation"].item(), *set(matches["score"]), elsewhere]
     assert found == approx([by_hand] * 3, rel=1e-3, abs=1e-3)

@@ -70,7 +70,7 @@ def test_a_default_run_has_eight_frames_whose_time_is_not_counted(monkeypatch):
     def draw(episodes, *_):
         means.append(episodes["mean_100"].iloc[-1])
         clock[0] += 1000
-        return Picture(b"", "A frame")
+        return Picture(b"", "A frame", None)
 
     monkeypatch.setattr(run_plots, "overview", draw)
     monkeypatch.setattr(live, "display", lambda *_, **__: None)

@@ -12,15 +12,16 @@ LEARNERS = POLICIES | {"learners", "graphs"}
 TRAINING = LEARNERS | {"recipes", "evaluation", "training"}
 ALLOWED = {
     "tennis_agents.py": set(),
-    "tennis_lab/display": {"display"},
+    "tennis_lab/display": {"display", "errors", "files"},
     "tennis_lab/graphs": {"graphs", "compiling", "errors"},
     "tennis_lab/envs": ENVS,
     "tennis_lab/policies": POLICIES,
     "tennis_lab/learners": LEARNERS,
-    "tennis_lab/recipes": LEARNERS | {"recipes"},
+    "tennis_lab/recipes": LEARNERS | {"recipes", "evaluation"},
     "tennis_lab/evaluation": POLICIES | {"evaluation"},
     "tennis_lab/training": TRAINING,
     "tennis_lab/studies": TRAINING | {"studies"},
+    "tennis_lab/reports": TRAINING | {"studies", "reports"},
     "unityagents": {"envs", "errors", "unityagents"},
 }
 

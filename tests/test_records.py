@@ -18,7 +18,7 @@ def script():
 
 
 def test_the_fast_rally_outscores_any_lob():
-    assert tennis_lab.evaluate("tennis-record", episodes=300).mean > 3.7
+    assert tennis_lab.evaluate("tennis-record", episodes=1000).mean == pytest.approx(5.06, abs=0.25)
 
 
 def test_the_fast_rally_is_real_play():

@@ -39,7 +39,8 @@ def test_a_solved_run_gives_one_count_of_episodes_in_three_formats(solved_run, t
     images = re.findall(r"\]\(my%20report_files/(.*)\)", text)
     assert sorted(images) == sorted(x.name for x in Path("new/my report_files").iterdir())
     assert [Path(name).suffix for name in images] == [".png", ".png", ".gif"]
-    assert "your own writing" in refusal("report", solved_run.folder, "--out", "new/my report.md")
+    Path("new/my report.md").write_text("Mine now.")
+    assert "your own work" in refusal("report", solved_run.folder, "--out", "new/my report.md")
 
     notebook = nbformat.read("new/report.ipynb", 4)
     nbformat.validate(notebook)

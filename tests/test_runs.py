@@ -12,6 +12,7 @@ import weakref
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from numba import njit
@@ -21,6 +22,7 @@ import tennis_lab
 from tennis_lab.compiling import compile_notice
 from tennis_lab.envs.tennis import Tennis
 from tennis_lab.errors import DivergedError, RunFolderError
+from tennis_lab.evaluation.scoring import Evaluation
 from tennis_lab.files import replacing
 from tennis_lab.training.loop import Listener
 
@@ -84,11 +86,19 @@ def test_budgets_and_targets_stop_a_run():
     assert (by_target["status"], by_target["episodes"]) == ("reached target", 100)
 
 
-def test_best_is_the_best_evaluated_and_latest_is_the_last(monkeypatch):
-    scores = iter([0.1, 0.7, 0.2])
-    monkeypatch.setattr("tennis_lab.training.session.choosing_score", lambda *_: next(scores))
+@pytest.mark.parametrize(
+    ("scores", "kept"),
+    [
+        ([[0.1] * 4, [0.7] * 4, [0.2] * 4], (0.7, 1000)),
+        ([[0.1] * 4, [0.7] * 4, [0.7, 0.8, 0.7, -0.2]], (0.5, 1504)),  # One failure may be luck.
+        ([[1, 1, 1, 1], [1, 1, 1, 0], [0, 1, 0, 0]], (0.75, 1000)),  # Small falls do not add up.
+    ],
+)
+def test_best_is_the_latest_that_is_not_clearly_behind(scores, kept, monkeypatch):
+    each = (Evaluation(pd.DataFrame({"score": x, "steps": 1}), "", "") for x in scores)
+    monkeypatch.setattr("tennis_lab.training.selection.Judge.to_choose", lambda *_: next(each))
     run = train(evaluate_every=500)
-    assert (run.summary["best_evaluation"], run.policy.origin["steps"]) == (0.7, 1000)
+    assert (run.summary["best_evaluation"], run.policy.origin["steps"]) == kept
     assert tennis_lab.load("run/latest.pt").origin["steps"] == 1504
 
 

@@ -205,7 +205,7 @@ def test_the_motion_code_gives_the_balls_move_once_it_has_been_seen_twice():
     first = env.reset().copy()
     second = env.step(np.zeros((4, 2, 2))).observations
     assert not motion(first[0], np)[..., 6:].any()
-    coded = motion(second[0], np)[None]
+    coded = motion(second.reshape(8, 24), np).reshape(4, 2, 8)
     assert (coded[..., :5] == second[..., [16, 17, 19, 20, 21]]).all()
     assert (np.sign(coded[..., 5]) == np.sign(second[..., 20] - second[..., 16])).all()
     assert (coded[..., 6:] == second[..., 20:22] - first[..., 20:22]).all()

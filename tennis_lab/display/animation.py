@@ -11,6 +11,9 @@ from pathlib import Path
 from numpy.typing import NDArray
 from PIL import Image, ImageColor
 
+from tennis_lab.errors import SettingsError
+from tennis_lab.files import write_outputs
+
 # Browsers slow down a GIF whose pictures last less than this, and it counts in tens of ms.
 SHORTEST, LARGEST_SIDE = 40, 480
 
@@ -25,7 +28,9 @@ class Animation:
     caption: str = ""
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_bytes(self.gif)
+        if Path(path).suffix.lower() != ".gif":
+            raise SettingsError(f"The animation is a GIF, so {path} must end in .gif.")
+        write_outputs({Path(path): self.gif})
 
     def _repr_html_(self) -> str:
         source = "data:image/gif;base64," + base64.b64encode(self.gif).decode()

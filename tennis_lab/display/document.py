@@ -31,6 +31,16 @@ class Table:
     def _repr_html_(self) -> str:
         return self._fold(table_html(self.frame))
 
+    def latex(self) -> str:
+        """A `tabular`, which needs the package booktabs."""
+        return (
+            self.frame.rename(columns=str)
+            .style.hide()
+            .format(escape="latex", precision=3)
+            .format_index(escape="latex", axis=1)
+            .to_latex(hrules=True)
+        )
+
     def markdown(self) -> str:
         head, *rows = [
             f"| {' | '.join(map(plain, row))} |"

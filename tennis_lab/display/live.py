@@ -44,7 +44,9 @@ class LivePicture:
         update = (
             self.handle.update if self.handle else lambda picture: None
         )  # None outside IPython.
-        yield lambda picture: update(replace(picture, narrow=None))  # That would double the time.
+        yield lambda picture: update(
+            replace(picture, for_phones=False)
+        )  # That would double the time.
         now = time.perf_counter()
         self.deadline = now + LONGEST_WAIT * max(now - began, 1)
 

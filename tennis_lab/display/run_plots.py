@@ -11,6 +11,7 @@ from tennis_lab.display.style import GREY, colour, is_narrow, new_figure, pictur
 
 BOOKKEEPING = ("steps", "updates", "seconds", "env_seconds", "learning_seconds", "other_seconds")
 MAX_PANELS = 11
+Teams = dict[str, list[str]] | None  # Each one's agents, where they compete.
 
 
 def _agents(frame: pd.DataFrame, prefix: str) -> dict[str, str]:
@@ -24,6 +25,7 @@ def _scores(
     solved_at: float | None,
     solve: int | None,
     started: int | None,
+    teams: Teams = None,
 ) -> None:
     """The star stands at the episode that ended in the `solve`, when so many had `started`."""
     axes.set(title="Score", xlabel="Episodes ended")
@@ -32,8 +34,20 @@ def _scores(
         return
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     number = episodes["episode"]
+    # Short episodes end first, so a mean says little until every copy of the game has had a turn.
+    settled = number >= min(episodes["env"].nunique() if "env" in episodes else 1, number.max())
+    if teams:
+        for team, names in teams.items():
+            returns = episodes[[f"score_{name}" for name in names]].mean(axis=1)
+            means = returns.rolling(100, min_periods=1).mean()
+            axes.plot(number[settled], means[settled], lw=2, label=drawable(team))
+        axes.set_title("Each team's return, mean of 100")
+        axes.legend()
+        return
     axes.plot(number, episodes["score"], ".", ms=2.5, color="#9ec3dc", label="one episode")
-    axes.plot(number, episodes["mean_100"], color=colour(0), lw=2, label="mean of 100")
+    axes.plot(
+        number[settled], episodes["mean_100"][settled], color=colour(0), lw=2, label="mean of 100"
+    )
     if solved_at is not None:
         axes.axhline(solved_at, color=GREY, ls="--", lw=1, label=f"target {solved_at:g}")
     if solve and solved_at is not None:
@@ -98,11 +112,15 @@ def learning(updates: pd.DataFrame, panels: dict[str, dict[str, str]] | None) ->
 
 @picture
 def scores(
-    episodes: pd.DataFrame, solved_at: float | None, solve: int | None, started: int | None = None
+    episodes: pd.DataFrame,
+    solved_at: float | None,
+    solve: int | None,
+    started: int | None = None,
+    teams: Teams = None,
 ) -> Figure:
     """The score of each episode, with the mean of the last 100 and the solve."""
     figure = new_figure(3.4)
-    _scores(figure.subplots(), episodes, solved_at, solve, started)
+    _scores(figure.subplots(), episodes, solved_at, solve, started, teams)
     return figure
 
 
@@ -114,11 +132,12 @@ def overview(
     solve: int | None,
     panels: dict[str, dict[str, str]] | None = None,
     started: int | None = None,
+    teams: Teams = None,
 ) -> Figure:
     """Scores, exploration and losses over one run."""
     panels = _one_each(updates) if panels is None else panels
     figure, (first, *others) = _grid(len(panels) + 1)
-    _scores(first, episodes, solved_at, solve, started)
+    _scores(first, episodes, solved_at, solve, started, teams)
     for axes, (title, labels) in zip(others, panels.items(), strict=True):
         _panel(axes, updates, title, labels)
     return figure

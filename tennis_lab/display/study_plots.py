@@ -31,24 +31,28 @@ def _caption(figure: Figure, title: str, note: str = "") -> None:
 
 
 @picture
-def learning_curves(bands: pd.DataFrame, against: str, solved_at: float | None) -> Figure:
-    """The median over seeds as training goes on, with its 95% band where there is one."""
-    count = bands["arm"].nunique()
-    figure = new_figure(3.4 + 0.2 * min(count, MAX_LEGEND))
-    axes, lines, names = figure.subplots(), [], []
-    for index, (arm, band) in enumerate(bands.groupby("arm", sort=False)):
-        style = LINE_STYLES[index // 7 % len(LINE_STYLES)]
-        lines += axes.plot(band[against], band["median"], style, color=colour(index), lw=2)
-        axes.fill_between(band[against], band["low"], band["high"], fc=colour(index), alpha=0.18)
-        names.append(_label(arm, 44 if is_narrow() else 90))
-    if solved_at is not None:
-        axes.axhline(solved_at, color=GREY, ls="--", lw=1)
-    axes.set_xlabel(against.capitalize())
-    _caption(figure, "Mean of the last 100 episodes: the median over seeds")
-    if against != "seconds":
+def curves(
+    panels: dict[str, pd.DataFrame], across: str, title: str, target: float | None = None
+) -> Figure:
+    """A curve for each variant, with its 95% band where there is one."""
+    arms = list(dict.fromkeys(arm for bands in panels.values() for arm in bands["arm"]))
+    figure = new_figure(0.8 + 2.6 * len(panels) + 0.2 * min(len(arms), MAX_LEGEND))
+    lines = {}
+    for place, (name, bands) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(len(panels), 1, place, title=drawable(name))
+        for arm, band in bands.groupby("arm", sort=False):
+            index, x = arms.index(arm), band.iloc[:, 1]
+            style = LINE_STYLES[index // 7 % len(LINE_STYLES)] + "o" * (x.nunique() == 1)
+            (lines[arm],) = axes.plot(x, band["median"], style, color=colour(index), lw=2)
+            axes.fill_between(x, band["low"], band["high"], fc=colour(index), alpha=0.18)
+        if target is not None:
+            axes.axhline(target, color=GREY, ls="--", lw=1)
+        axes.set_xlabel(across.capitalize())
         axes.xaxis.set_major_formatter(thousands())
-    if 0 < count <= MAX_LEGEND:
-        figure.legend(lines, names, loc="outside lower left")
+    _caption(figure, title)
+    if 0 < len(arms) <= MAX_LEGEND:
+        names = [_label(arm, 44 if is_narrow() else 90) for arm in lines]
+        figure.legend(list(lines.values()), names, loc="outside lower left")
     return figure
 
 
@@ -90,6 +94,18 @@ def differences(table: pd.DataFrame, label: str) -> Figure:
     axes = figure.subplots()
     axes.axvline(0, color="black", lw=1)
     for index, row in enumerate(table.to_dict("records")):
+        if not np.isfinite(row["difference"]):
+            axes.text(
+                0,
+                index,
+                f" {row['note']} ",
+                color=GREY,
+                va="center",
+                ha="center",
+                backgroundcolor="white",
+                clip_on=True,
+            )
+            continue
         shade = colour(0) if row["low"] > 0 or row["high"] < 0 else "#aaaaaa"
         axes.plot([row["low"], row["high"]], [index] * 2, color=shade, lw=2)
         axes.plot(row["difference"], index, "o", color=shade)
@@ -98,8 +114,7 @@ def differences(table: pd.DataFrame, label: str) -> Figure:
     key = "Mean over seeds, with its 95% confidence interval. Grey ones include zero."
     _caption(figure, label[:1].upper() + label[1:], key)
     axes.grid(axis="y", visible=False)
-    if table["difference"].abs().max() >= 1000:
-        axes.xaxis.set_major_formatter(thousands())
+    axes.xaxis.set_major_formatter(thousands())
     return figure
 
 
@@ -117,7 +132,7 @@ def match_table(matches: pd.DataFrame, measure: str) -> Figure:
     figure, written = new_figure(5 if is_narrow() else 6.4), 6 if is_narrow() else MAX_WRITTEN
     axes = figure.subplots()
     values = table.to_numpy(float)
-    low, high = min(values.min(), 0), values.max()
+    low, high = min(np.nanmin(values), 0), np.nanmax(values)
     image = axes.imshow(values, cmap="Blues", vmin=low, aspect="auto")
     side = "bottom" if is_narrow() else "right"
     figure.colorbar(

@@ -5,7 +5,7 @@ import io
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial, wraps
+from functools import cached_property, partial, wraps
 from pathlib import Path
 from typing import Any, ParamSpec
 
@@ -14,6 +14,9 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.text import Text
 from matplotlib.ticker import EngFormatter, FuncFormatter
+
+from tennis_lab.errors import SettingsError
+from tennis_lab.files import write_outputs
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. A is blue and B is orange.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#444444")
@@ -30,6 +33,7 @@ STYLE: dict[Any, Any] = {
     "axes.titlesize": 11,
     "figure.titlesize": 11,
     "figure.labelsize": 10,
+    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
     "font.family": ["DejaVu Sans"],
     "grid.color": "#ececec",
     "legend.frameon": False,
@@ -38,27 +42,37 @@ STYLE: dict[Any, Any] = {
     # A dollar sign in a user's name for something is a dollar sign.
     "text.parse_math": False,
 }
+FORMATS = ("png", "pdf", "svg", "eps", "jpg", "jpeg")
 Arguments = ParamSpec("Arguments")
 
 
 @dataclass(frozen=True)
 class Picture:
-    """A PNG that shows itself in a notebook. `narrow` draws it again for a phone."""
+    """A plot that shows itself in a notebook. `draw` makes its figure, in the style at hand."""
 
     png: bytes = field(repr=False)
     description: str
-    narrow: Callable[[], bytes] | None = field(default=None, repr=False, compare=False)
+    draw: Callable[[], Figure] = field(repr=False, compare=False)
+    for_phones: bool = True  # Whether a notebook also gets it drawn narrow.
+
+    @cached_property
+    def figure(self) -> Figure:
+        """The Matplotlib figure. `save` writes it with any changes that you make to it."""
+        return _figure(self.draw, WIDE[0])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_bytes(self.png)
-
-    @property
-    def url(self) -> str:
-        return "data:image/png;base64," + base64.b64encode(self.png).decode()
+        """In the format that its suffix names, such as .png, .pdf or .svg."""
+        kind = Path(path).suffix.lower().removeprefix(".") or "png"
+        if kind not in FORMATS:
+            raise SettingsError(f"{path} must end in one of: .{', .'.join(FORMATS)}.")
+        write_outputs({Path(path): _rendered(self.figure, kind, WIDE[1])})
 
     def _repr_png_(self) -> tuple[bytes, dict[str, str]]:
-        narrow = {"narrow": base64.b64encode(self.narrow()).decode()} if self.narrow else {}
-        return self.png, {"alt": self.description} | narrow
+        metadata = {"alt": self.description}
+        if self.for_phones:
+            narrow = _rendered(_figure(self.draw, NARROW[0]), "png", NARROW[1])
+            metadata["narrow"] = base64.b64encode(narrow).decode()
+        return self.png, metadata
 
 
 def is_narrow() -> bool:
@@ -70,15 +84,17 @@ def new_figure(height: float) -> Figure:
     return Figure((matplotlib.rcParams["figure.figsize"][0], height))
 
 
-def _png(draw: Callable[[], Figure], width: float, dpi: int) -> bytes:
-    buffer = io.BytesIO()
+def _figure(draw: Callable[[], Figure], width: float) -> Figure:
     with matplotlib.rc_context(STYLE | {"figure.figsize": (width, 3)}):
         figure = draw()
-        for text in figure.findobj(Text):
-            text.set_fontfamily(
-                matplotlib.rcParams["font.family"]
-            )  # `drawable` may have added one.
-        figure.savefig(buffer, format="png", dpi=dpi)
+        for text in figure.findobj(Text):  # `drawable` may have added a font.
+            text.set_fontfamily(matplotlib.rcParams["font.family"])
+    return figure
+
+
+def _rendered(figure: Figure, kind: str, dpi: int) -> bytes:
+    with matplotlib.rc_context(STYLE):
+        figure.savefig(buffer := io.BytesIO(), format=kind, dpi=dpi)
     return buffer.getvalue()
 
 
@@ -87,8 +103,9 @@ def picture(draw: Callable[Arguments, Figure]) -> Callable[Arguments, Picture]:
 
     @wraps(draw)
     def drawn(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Picture:
-        png = partial(_png, partial(draw, *args, **kwargs))
-        return Picture(png(*WIDE), (draw.__doc__ or "").partition("\n")[0], partial(png, *NARROW))
+        again = partial(draw, *args, **kwargs)
+        png = _rendered(_figure(again, WIDE[0]), "png", WIDE[1])
+        return Picture(png, (draw.__doc__ or "").partition("\n")[0], again)
 
     return drawn
 

@@ -14,6 +14,7 @@ from tennis_lab.envs.labels import join_label, split_label
 from tennis_lab.envs.registry import EnvSource, Source, own_game, source_of
 from tennis_lab.envs.trial import Trial, try_out, unlike
 from tennis_lab.errors import SettingsError, TennisError, WeightsError, argument, install_advice
+from tennis_lab.files import without_folders
 
 logger = logging.getLogger("tennis_lab")
 Record = dict[str, Any]  # A game as plain values. That of an early release has few of the keys.
@@ -62,7 +63,10 @@ class Game:
         spec, label = spec or self.spec, self.source.label
         names = "name", "wrappers", "time_limit", "teams", "solved_at"
         record = {name: getattr(spec, name) for name in names}
-        record |= {"env": Path(label).name if self.source.kind == "build" else label}
+        record |= {
+            "env": Path(label).name if self.source.kind == "build" else without_folders(label)
+        }
+        record["name"] = without_folders(spec.name)
         record |= {"kind": self.source.kind, "episode_steps": self.episode_steps}
         record["own_limit"] = self.trial.spec.time_limit
         record |= {"agents": list(map(dataclasses.asdict, spec.agents))}
@@ -80,7 +84,7 @@ def game_of(env: EnvSource | Game) -> Game:
 def record_in(stored: dict[str, Any], settings: dict[str, Any]) -> Record:
     """That of a weight file, a run or a study. Early releases kept some of it among the settings."""
     early = {name: settings.get(name) for name in ("episode_steps", "teams")}
-    return early | (stored.get("game") or {}) | {"env": stored["env"]}
+    return early | (stored.get("game") or {}) | {"env": without_folders(stored["env"])}
 
 
 def agents_in(record: Record) -> list[AgentSpec]:

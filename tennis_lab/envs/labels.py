@@ -39,10 +39,17 @@ def join_label(name: str, options: dict[str, Any]) -> str:
     return f"{name}({written})" if options else name
 
 
+def _parted(text: str, separator: str, names: Sequence[str]) -> list[str]:
+    """An agent's own name is kept whole, even if it holds the separator."""
+    whole = [re.escape(name) for name in sorted(names, key=len, reverse=True) if separator in name]
+    parts = re.findall(f"(?:{'|'.join([*whole, f'[^{separator}]'])})+", text)
+    return [part.strip() for part in parts if part.strip(" ,")]
+
+
 def agents_named(text: str, names: Sequence[str], where: str) -> list[int]:
     """Names are parted by commas, and * stands for anything."""
     found: set[int] = set()
-    for pattern in filter(None, map(str.strip, text.split(","))):
+    for pattern in _parted(text, ",", names):
         own = {i for i, name in enumerate(names) if name == pattern or fnmatchcase(name, pattern)}
         if not own:
             raise SettingsError(
@@ -54,8 +61,7 @@ def agents_named(text: str, names: Sequence[str], where: str) -> list[int]:
 
 def groups_named(text: str | None, names: Sequence[str], where: str) -> dict[str, list[int]]:
     """Groups are parted by semicolons. Each is given under the words that name it."""
-    parts = filter(None, (part.strip(" ,") for part in (text or "").split(";")))
-    groups = [(part, agents_named(part, names, where)) for part in parts]
+    groups = [(x, agents_named(x, names, where)) for x in _parted(text or "", ";", names)]
     named = [agent for _, group in groups for agent in group]
     if twice := [agent for agent in named if named.count(agent) > 1]:
         raise SettingsError(f"{where} puts {names[twice[0]]} in two groups.")

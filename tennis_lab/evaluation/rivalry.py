@@ -8,16 +8,21 @@ from numpy.typing import ArrayLike
 from tennis_lab.envs.contract import EnvSpec
 
 
-def team_returns(spec: EnvSpec, returns: ArrayLike) -> dict[str, float]:
-    """From (episode, agent) returns, each team's mean. It is empty unless the agents compete.
+def cancel_out(returns: ArrayLike) -> bool:
+    """Of returns by agent, in one episode or several. Undeclared rivals are known by this alone."""
+    each = np.asarray(returns)
+    return bool(each.any() and (np.abs(each.sum(axis=-1)) <= 1e-5 * np.abs(each).max()).all())
 
-    Without declared teams, they are known to compete only if their returns always cancel out.
-    """
-    each = np.reshape(returns, (-1, len(spec.agents)))
-    zero_sum = each.any() and np.allclose(each.sum(axis=1), 0, atol=1e-5 * np.abs(each).max())
-    if not len(each) or not (spec.has_rivals if spec.declares_teams else zero_sum):
-        return {}
-    return {name: float(each[:, team].mean()) for name, team in spec.named_teams().items()}
+
+def team_means(spec: EnvSpec, returns: ArrayLike) -> dict[str, float]:
+    """From (episode, agent) returns."""
+    return {name: float(np.asarray(returns)[:, x].mean()) for name, x in spec.named_teams().items()}
+
+
+def sides_of(spec: EnvSpec) -> dict[str, list[int]]:
+    """Who can come from different runs: each team, or each agent where all are one team."""
+    teams = spec.named_teams()
+    return teams if len(teams) > 1 else {name: [i] for i, name in enumerate(spec.names)}
 
 
 def in_words(returns: Mapping[str, float]) -> str:

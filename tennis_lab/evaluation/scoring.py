@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,8 @@ import numpy as np
 from tennis_lab.envs.contract import BatchedEnv, Floats, Step, best_choices
 from tennis_lab.envs.game import Game
 from tennis_lab.errors import EndlessEpisodeError, SettingsError
-from tennis_lab.evaluation.rivalry import in_words, team_returns
+from tennis_lab.evaluation.opponents import read_opponents
+from tennis_lab.evaluation.rivalry import cancel_out, in_words, team_means
 from tennis_lab.policies.loading import Env, PolicySource, game_for, playable, played_by
 from tennis_lab.policies.modules import Model
 from tennis_lab.policies.policy import NetworkPolicy, Policy
@@ -182,13 +184,19 @@ def score_on(
     frame = frame.sort_values("env", kind="stable", ignore_index=True)
     way = ("sampled" if ours.sampled else "greedy") if ours and ours.is_stochastic else None
     about = spec.name, spec.backend, spec.solved_at, played_by(policy), way
-    return Evaluation(frame, *about, team_returns(spec, frame[each].to_numpy()))
+    rivals = spec.has_rivals if spec.declares_teams else cancel_out(frame[each])
+    return Evaluation(frame, *about, team_means(spec, frame[each]) if rivals else {})
 
 
 def score_policy(
-    policy: Policy, game: Game, episodes: int, seed: int, epsilon: float = 0.0
+    policy: Policy,
+    game: Game,
+    episodes: int,
+    seed: int,
+    epsilon: float = 0.0,
+    in_a_row: int = EPISODES_PER_ENV,
 ) -> Evaluation:
-    count = 1 if game.one_at_a_time else min(max(episodes // EPISODES_PER_ENV, 1), MAX_ENVS)
+    count = 1 if game.one_at_a_time else min(max(episodes // in_a_row, 1), MAX_ENVS)
     with seeded(seed), limited_threads(1), game.open(count, seed) as env:
         return score_on(env, policy, episodes, seed, epsilon)
 
@@ -215,6 +223,7 @@ def evaluate(
     model: Model | None = None,
     episode_steps: int | None = None,
     sample: bool | None = None,
+    opponents: Any = None,
 ) -> Evaluation:
     """Score anything that `load` takes, or any function from observations to actions.
 
@@ -223,7 +232,8 @@ def evaluate(
     for each choice, and the largest is played, or with chance `epsilon` any of them.
     Our weights play the game that they were trained on, with its options and its time limit.
     `episode_steps` is another limit. `sample` says whether a stochastic policy's
-    actions are drawn from it, where the weight file's own choice is not wanted.
+    actions are drawn from it, where the weight file's own choice is not wanted. `opponents` are
+    fixed weights, against which each team is scored in turn, or "NAMES=WEIGHTS" for some teams only.
     """
     episodes = read_value("episodes", episodes, int)
     if not 1 <= episodes <= MAX_EPISODES:
@@ -234,4 +244,7 @@ def evaluate(
     if limit is not None and not 1 <= limit <= MAX_EPISODE_STEPS:
         raise SettingsError(f"episode_steps must be between 1 and {MAX_EPISODE_STEPS:,}.")
     game, other = game_for(policy, env, limit)
-    return replace(score_policy(policy, game, episodes, read_seed(seed), epsilon), other_game=other)
+    score = partial(
+        score_policy, game=game, episodes=episodes, seed=read_seed(seed), epsilon=epsilon
+    )
+    return replace(read_opponents(opponents, game).against(policy, score), other_game=other)

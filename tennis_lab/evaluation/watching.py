@@ -4,7 +4,6 @@ import dataclasses
 import itertools
 import os
 import pkgutil
-from pathlib import Path
 
 import pandas as pd
 
@@ -14,7 +13,6 @@ from tennis_lab.envs.registry import make_env, own_game
 from tennis_lab.envs.tennis.scene import flight_of
 from tennis_lab.errors import SettingsError
 from tennis_lab.evaluation.scoring import play, with_sampling
-from tennis_lab.files import replacing
 from tennis_lab.policies.loading import Env, PolicySource, game_for, playable, played_by
 from tennis_lab.policies.modules import Model
 from tennis_lab.process import limited_threads, seeded
@@ -47,8 +45,6 @@ def watch(
     """Some seconds of play by anything that `evaluate` takes. `out` also saves it as a GIF."""
     if not STEP_SECONDS <= seconds <= MAX_SECONDS:
         raise SettingsError(f"seconds must be between {STEP_SECONDS} and {MAX_SECONDS}.")
-    if out is not None and Path(out).suffix.lower() != ".gif":
-        raise SettingsError(f"The animation is a GIF, so {out} must end in .gif.")
     policy = with_sampling(playable(weights, layers, batched, env, model), sample)
     seed, epsilon = read_seed(seed), read_value("epsilon", epsilon, float)
     game, _ = game_for(policy, env)
@@ -57,9 +53,7 @@ def watch(
     if source := played_by(policy):
         animation = dataclasses.replace(animation, caption=f"Played by: {source}")
     if out is not None:
-        Path(out).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(Path(out)) as file:
-            file.write(animation.gif)
+        animation.save(out)
     return animation
 
 

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import psutil
 import torch
 
@@ -49,6 +50,13 @@ def from_class(kind: Any) -> Algorithm:
         raise SettingsError(f"{name} must be built as {name}(spec, settings, seed).") from None
 
     def build(spec: EnvSpec, settings: Any, seed: int, parts: Parts) -> Learner:
+        for widths in (x for name, x in vars(settings).items() if name.endswith("hidden")):
+            sizes = (
+                sum(spec.observation_sizes),
+                *np.ravel(widths or 1).tolist(),
+                sum(spec.action_sizes),
+            )
+            check_resources(None, 0, 1, sizes)
         whole = kind if issubclass(kind, Learner) else joined(kind, Learner)
         replay_methods(learner := whole(spec, settings, seed))
         return learner
@@ -78,9 +86,9 @@ def check_buffer(settings: Any, envs: int, twice: bool) -> None:
 
 
 def check_resources(settings: Any, row_numbers: int, networks: int, widths: Sequence[int]) -> None:
-    if settings.device != "cpu" and not torch.cuda.is_available():
+    if getattr(settings, "device", "cpu") != "cpu" and not torch.cuda.is_available():
         raise SettingsError(f"device is {settings.device!r}, but PyTorch finds no CUDA device.")
-    rows = settings.buffer_size
+    rows = getattr(settings, "buffer_size", 0)
     needs = {
         # A checkpoint holds a second copy of the buffer while it is written.
         f"A buffer_size of {rows:,}": 8 * row_numbers * rows,

@@ -194,7 +194,7 @@ def load(
             f"This {type(source).__name__} carries no normaliser. Give the whole agent.actor, or "
             "save its state dict and name its class as model."
         )
-    patterns, named = zip(*map(_pattern_and_path, sources), strict=True)
+    patterns, named = zip(*map(pattern_and_path, sources), strict=True)
     paths = list(named)
     if not any(patterns) and not any(map(_is_in_memory, named)):
         paths = _expanded(paths, partial(_agents_of, cache(lambda: env and game_of(env)), model))
@@ -219,10 +219,11 @@ def _shown(source: Any) -> str:
     return f"the shipped {path.name}" if ours else str(path)
 
 
-def _pattern_and_path(source: str | os.PathLike[str]) -> tuple[str | None, str | os.PathLike[str]]:
+def pattern_and_path(source: str | os.PathLike[str]) -> tuple[str | None, str | os.PathLike[str]]:
     if isinstance(source, str) and "=" in source and not Path(source).exists():
         agent_pattern, path = source.split("=", 1)
-        if "/" not in agent_pattern and "\\" not in agent_pattern:
+        in_folder = Path(source).parent.name and Path(Path(source).parts[0]).is_dir()  # lr=1/*.pth
+        if "/" not in agent_pattern and "\\" not in agent_pattern and not in_folder:
             return agent_pattern, path
     return None, source
 

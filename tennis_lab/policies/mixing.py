@@ -46,13 +46,18 @@ def _fullest(policies: Sequence[NetworkPolicy]) -> NetworkPolicy:
     return max(policies, key=lambda x: (bool(x.env), len(x.agents), len(x.players)))
 
 
-def mixed(policies: Sequence[NetworkPolicy], owners: Sequence[int]) -> NetworkPolicy:
-    """Each agent keeps the player that its owner has for it, with that one's own preprocessing."""
-    whole = _fullest(policies)
+def mixed(
+    policies: Sequence[NetworkPolicy], owners: Sequence[int], quiet: bool = False
+) -> NetworkPolicy:
+    """Each agent keeps the player that its owner has for it, with that one's own preprocessing.
+
+    `quiet` is for policies that are already known to fit one game.
+    """
+    whole = policies[0] if quiet else _fullest(policies)
     policies = [each.in_order(whole.agents) for each in policies]
     if any(len(each.players) not in (1, len(owners)) for each in policies):
         raise WeightsError("These weights are for games with different numbers of agents.")
-    for other in (x for x in policies if x.env):
+    for other in (x for x in policies if x.env and not quiet):
         say_how_it_differs(other.record, whole.record, "some of the weights")
     # Teammates from one run still draw together, and apart from those of another run.
     teams = [(x, policies[x].sides[i] if policies[x].sides else 0) for i, x in enumerate(owners)]
@@ -61,7 +66,12 @@ def mixed(policies: Sequence[NetworkPolicy], owners: Sequence[int]) -> NetworkPo
     return replace(
         whole,
         players=players,
-        origin={},
+        origin={
+            "backend": whole.origin.get("backend"),
+            "longest_episode": whole.origin.get("longest_episode", 0),
+        }
+        if whole.origin
+        else {},
         sides=sides,
         game=next((x.game for x in policies if x.game and x.env == whole.env), None),
     )

@@ -230,7 +230,7 @@ class NetworkPolicy(nn.Module):
         possible = [needed]
         if agent.masked:  # An actor that was trained without the mask reads what comes before it.
             possible.append(needed - agent.action_size)
-        if len(spec.agents) == 2 and not self.origin:
+        if len(spec.agents) == 2 and "steps" not in self.origin:
             possible.append(2 * needed)
         if player.inputs in possible and player.outputs == agent.action_size:
             return None

@@ -101,9 +101,9 @@ def _by_value(patch: Any) -> Any:
 
 
 @contextmanager
-def reproduced(code: Code) -> Iterator[list[str]]:
+def reproduced(code: Code, checked: bool = False) -> Iterator[list[str]]:
     """Apply another process's patches here. Gives the modules whose source is not what it had."""
-    paths = {name: file_of(name) for name in code.digests}
+    paths = {name: file_of(name) for name in code.digests if not checked}
     differing = [
         name
         for name, path in paths.items()

@@ -5,7 +5,7 @@ import inspect
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from functools import lru_cache
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -18,6 +18,7 @@ from tennis_lab.provenance.sources import definitions, parsed, statements
 
 # For each module, the spec of its import, which a reload replaces, and the text that it matched.
 _imported: dict[Path, tuple[Any, bytes]] = {}
+_defined: dict[Path, tuple[Any, bytes, dict[str, Any]]] = {}
 
 
 class Running(NamedTuple):
@@ -32,17 +33,27 @@ def is_ours(name: str) -> bool:
     return name.partition(".")[0] in ("tennis_agents", "tennis_lab")
 
 
-@lru_cache(256)
-def _run_afresh(name: str, path: Path, source: bytes) -> dict[str, Any]:
-    namespace = {"__name__": name, "__file__": str(path)}
-    exec(compile(source, path, "exec", dont_inherit=True), namespace)
-    return members(namespace, name)
+def _does_something(node: ast.stmt) -> bool:
+    defines = ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef
+    if isinstance(node, ast.Assign | ast.AnnAssign):
+        return any(isinstance(part, ast.Call) for part in ast.walk(node))
+    return not isinstance(node, defines)
+
+
+def _as_written(module: ModuleType, path: Path, source: bytes) -> dict[str, Any]:
+    """What the file defines. The helper's other statements, such as a print, are not run again."""
+    if _defined.get(path, (None, b""))[:2] != (module.__spec__, source):
+        is_helper, namespace = module.__name__ == "tennis_agents", dict(vars(module))
+        body = [node for node in parsed(source).body if not (is_helper and _does_something(node))]
+        exec(compile(ast.Module(body, []), path, "exec", dont_inherit=True), namespace)
+        _defined[path] = module.__spec__, source, members(namespace, module.__name__)
+    return _defined[path][2]
 
 
 def _our_differences(module: ModuleType, path: Path, source: bytes) -> dict[str, Any]:
-    """Our modules do nothing but define things, so they can be run again and compared whole."""
+    """Our modules' definitions can be made again, and so compared whole."""
     live, describe = members(vars(module), module.__name__), Describer()
-    fresh = _run_afresh(module.__name__, path, source)
+    fresh = _as_written(module, path, source)
     names = [*fresh, *(name for name in live if name not in fresh and "." in name)]
 
     def is_same(name: str) -> bool:
@@ -79,13 +90,18 @@ def _users_differences(module: ModuleType, path: Path, source: bytes) -> dict[st
             same = describe_code(own) in namesakes
         elif isinstance(node, ast.FunctionDef):
             same = bool(node.decorator_list) or counts[name] > 1
-        elif counts[name] == 1 and isinstance(getattr(node, "value", None), ast.Constant):
-            same = not isinstance(value, str | int | float) or value == node.value.value  # type: ignore[union-attr]
+        elif counts[name] == 1 and (literal := _literal(node)) not in (None, {}, []):
+            same = not isinstance(value, str | int | float | type(literal)) or value == literal
         else:  # A method that was added from outside.
             same = node is not None or not (function and function.__module__ == "__main__")
         if not same:
             differing[name] = value
     return differing
+
+
+def _literal(node: Any) -> Any:
+    with suppress(AttributeError, ValueError, TypeError):
+        return ast.literal_eval(node.value)
 
 
 def _function_in(member: Any) -> FunctionType | None:

@@ -10,6 +10,7 @@ from typing import Any
 from tennis_lab.envs.contract import EnvSpec
 from tennis_lab.envs.game import game_of, say_how_it_differs, trained_game
 from tennis_lab.errors import SettingsError, suggestion
+from tennis_lab.evaluation.opponents import read_opponents
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.registry import ALGORITHMS
 from tennis_lab.learners.warm_start import Start
@@ -96,6 +97,7 @@ def plan_run(env: Env, recipe: RecipeSource | None, changes: dict[str, Any]) -> 
             plan = plan.changed({"episode_steps": game.episode_steps})
         plan = plan.changed({name: value for name, value in changes.items() if name not in parts})
     plan = dataclasses.replace(plan, given_game=game)
+    plan = dataclasses.replace(plan, opponents=read_opponents(plan.run.opponents, plan.game))
     if not start:
         return plan
     say_how_it_differs(record or plan.game.record(), plan.game.record(), "the starting weights")

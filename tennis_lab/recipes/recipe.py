@@ -9,6 +9,7 @@ from typing import Any
 import tennis_agents as helper
 from tennis_lab.envs.game import Game
 from tennis_lab.errors import SettingsError, argument
+from tennis_lab.evaluation.opponents import Opponents
 from tennis_lab.learners.algorithm import Algorithm
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.registry import ALGORITHMS, algorithm_of
@@ -23,7 +24,19 @@ STARTING = ("start_from", "layers", "model")  # The weights, and what `load` nee
 # What `train`, `study` and `tune` take for themselves, so that no setting can be called so.
 ARGUMENTS = (
     *("env", "recipe", "recipes", "seed", "seeds", "out", "resume", "progress", "live"),
-    *("listeners", "file", "vary", "arms", "name", "notes", "workers", "ray", "search", "trials"),
+    *(
+        "listeners",
+        "file",
+        "vary",
+        "arms",
+        "name",
+        "notes",
+        "workers",
+        "ray",
+        "reuse",
+        "search",
+        "trials",
+    ),
     *("confirm", "objective", "quiet", "help", *Parts._fields, "start_from", "config"),
 )
 
@@ -41,6 +54,7 @@ class Recipe:
     parts: Parts = dataclasses.field(default_factory=Parts)
     start: Start | None = None
     given_game: Any = dataclasses.field(default=None, compare=False)  # Before these settings.
+    opponents: Opponents = dataclasses.field(default_factory=Opponents, compare=False)
     shares_with_all: bool = False  # As in an early run, whose checkpoint has one network.
     changes: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)  # The user's.
 
@@ -89,6 +103,8 @@ class Recipe:
         reasons = {} if self.parts.learner else self.kind.idle(self.learner, self.parts)
         if self.run.target_score is not None:
             reasons["stop_when_solved"] = "beside target_score"
+        if self.run.test_every is None:
+            reasons["test_episodes"] = "without test_every"
         if self.start is None:
             reasons["hold_steps"] = "without start_from"
         if self.run.keep == "latest":

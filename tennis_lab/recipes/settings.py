@@ -21,6 +21,7 @@ LIMITS = {
     "episode_steps": MAX_EPISODE_STEPS,
     "evaluation_episodes": 1_000_000,
     "scoring_episodes": 1_000_000,
+    "test_episodes": 1_000_000,
     "updates_per_step": 1000,
     "batch_size": 1_000_000,
     "n_steps": 10_000,
@@ -64,6 +65,11 @@ class RunSettings:
     scored_actions: Literal["auto", "greedy", "sampled"] = setting(
         "auto", "How a stochastic policy plays for a score. auto tries both for discrete actions."
     )
+    test_every: int | None = setting(None, "Steps between the scores without noise in tests.csv.")
+    test_episodes: int = setting(20, "Episodes in each of those tests.")
+    opponents: str | None = setting(
+        None, "Fixed weights that scores are against, or NAMES=WEIGHTS."
+    )
     scoring_episodes: int = setting(100, "Episodes that score a finished run in a study.")
     log_every: int = setting(2000, "Steps between rows of updates.csv.")
     checkpoint_seconds: float = setting(30.0, "Time between checkpoints.")
@@ -71,17 +77,11 @@ class RunSettings:
     tensorboard: bool = setting(True, "Write TensorBoard events.")
 
     def __post_init__(self) -> None:
-        counts = (
-            *("envs", "episode_steps", "threads", "max_steps", "max_episodes", "max_seconds"),
-            *(
-                "evaluate_every",
-                "evaluation_episodes",
-                "scoring_episodes",
-                "log_every",
-                "stall_steps",
-            ),
+        counts = "envs episode_steps threads max_steps max_episodes max_seconds evaluate_every "
+        counts += (
+            "evaluation_episodes scoring_episodes test_every test_episodes log_every stall_steps"
         )
-        for name in counts:
+        for name in counts.split():
             value = getattr(self, name)
             if value is not None and not value > 0:
                 raise ValueError(f"{name} must be above 0, not {value!r}.")

@@ -10,7 +10,7 @@ from typing import Any
 from tennis_lab.errors import SettingsError
 from tennis_lab.recipes.spelling import find_name, folded, hint, usual_name, without_repeats
 
-MAX_BYTES = 1_000_000
+MAX_BYTES, MAX_DEPTH = 1_000_000, 10
 USUAL_MISTAKES = {
     r"\b(True|False|TRUE|FALSE)\b": "Write true and false in lower case.",
     r"[=,\[]\s*(None|none|null)\b": 'Write "none", in quotes.',
@@ -27,6 +27,10 @@ def read_toml(path: Path, keys: Collection[str] | None = None) -> dict[str, Any]
         if path.stat().st_size > MAX_BYTES:
             raise SettingsError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes.")
         table = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
+        if _depth(table) > MAX_DEPTH:
+            raise RecursionError
+    except RecursionError:
+        raise SettingsError(f"{path} is nested deeper than the limit of {MAX_DEPTH}.") from None
     except OSError as error:
         raise SettingsError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
@@ -38,6 +42,11 @@ def read_toml(path: Path, keys: Collection[str] | None = None) -> dict[str, Any]
     if not table:
         raise SettingsError(f"{path} is empty. Has it been saved?")
     return known_keys(table, keys, str(path))
+
+
+def _depth(value: Any) -> int:
+    parts = value.values() if isinstance(value, dict) else value
+    return 1 + max(map(_depth, parts), default=0) if isinstance(value, dict | list) else 0
 
 
 def _faulty_line(text: str, error: Exception) -> str:

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from tennis_lab.display.document import Table
-from tennis_lab.errors import SettingsError
+from tennis_lab.errors import SettingsError, UnfairComparisonError
 from tennis_lab.recipes.toml_files import read_toml
-from tennis_lab.studies import comparison, statistics, verdicts
+from tennis_lab.studies import comparison, verdicts
+from tennis_lab.studies.fairness import compared
 from tennis_lab.studies.results import Study
 
 
@@ -21,7 +22,7 @@ class Claim:
     text: str
     study: str  # Its folder, from that of the file of claims.
     arm: str
-    measure: str  # As `Study.measured` takes it, or "solved" for the share of seeds that did.
+    measure: str  # As `Study.measured` takes it.
     reference: str | None = None
     above: float = -np.inf
     below: float = np.inf
@@ -29,36 +30,57 @@ class Claim:
     author: str = ""
     unit: str = ""  # The measure in words, where the usual ones will not do.
 
-    def estimate(self, study: Study) -> statistics.Estimate:
-        if self.measure == "solved":
-            solved = study.runs.loc[study.measured(self.arm, "mean_100").index, "solved"]
-            return statistics.share(int(solved.sum()), len(solved))
-        if self.reference is None:
-            return study.mean(self.arm, self.measure)
-        return study.difference(self.arm, self.reference, self.measure)
-
     def tested(self, folder: Path) -> tuple[comparison.Verdict, str]:
         """The verdict, and the evidence for it in a sentence or two."""
-        study = Study(folder / self.study)
-        value, low, high = estimate = self.estimate(study)
+        study, arms = Study(folder / self.study), [self.arm, *filter(None, [self.reference])]
+        try:
+            samples, conditions = compared(study, arms, self.measure)
+        except UnfairComparisonError as reason:
+            return "cannot tell", f"There is no verdict, as {reason}"
+        if self.reference:
+            value, low, high = estimate = study.difference(self.arm, self.reference, self.measure)
+        else:
+            value, low, high = estimate = study.mean(self.arm, self.measure)
         verdict = comparison.verdict(estimate, self.above, self.below)
-        seeds = len(study.plan["seeds"])
-        form = ",.0f" if abs(high - low) >= 50 else ".3f" if abs(high - low) < 0.1 else ".2f"
+        width = abs(high - low)
+        form = ",.0f" if width >= 50 else ".3f" if width < 0.1 else ".2f"
         interval = f"95% confidence interval {low:{form}} to {high:{form}}"
         interval = "no confidence interval" if np.isnan(low) else interval
-        if self.measure == "solved":
-            count = f"{round(value * seeds)} of {seeds} seeds"
-            return verdict, f'"{self.arm}" solved on {count}, a share of {value:.2f} ({interval}).'
         name = self.unit or verdicts.name_of(study, self.measure)
-        own = study.mean(self.arm, self.measure)[0]
-        evidence = f'Over {seeds} seeds, the mean {name} is {own:{form}} for "{self.arm}"'
-        if self.reference is None:
-            return verdict, f"{evidence} ({interval})."
-        evidence += f' and {own - value:{form}} for "{self.reference}".'
-        evidence += f" The difference is {value:{form}} ({interval})"
-        if verdict == "cannot tell" and -self.margin < low and high < self.margin:
-            return "did not hold", f"{evidence}, all within the margin of {self.margin:g}."
-        return verdict, f"{evidence}."
+        if self.measure == "solved" or np.isinf(np.concatenate(samples)).any():
+            costs = (
+                [np.where(x, 0, np.inf) for x in samples] if self.measure == "solved" else samples
+            )
+            each = [
+                f'"{arm}" solved on {verdicts.solved_count(x)} seeds'
+                for arm, x in zip(arms, costs, strict=True)
+            ]
+            evidence = " and ".join(each)
+        else:
+            each = [f'{x.mean():{form}} for "{arm}"' for arm, x in zip(arms, samples, strict=True)]
+            evidence = f"Over {len(samples[0])} seeds, the mean {name} is {' and '.join(each)}"
+        if not np.isfinite(value):
+            bound = f"at least {low:,.0f}" if value > 0 else f"at most {high:,.0f}"
+            known = self.reference and np.isfinite([low, high]).any()
+            evidence += (
+                f", so there is no mean of {name}"
+                + f". The difference is {bound}, with 95% confidence" * bool(known)
+            )
+        elif self.reference:
+            evidence += f". The difference is {value:{form}} ({interval})"
+        else:
+            evidence += f", a share of {value:.2f}" * (self.measure == "solved") + f" ({interval})"
+        if (
+            self.reference
+            and verdict == "cannot tell"
+            and -self.margin < low
+            and high < self.margin
+        ):
+            verdict, evidence = (
+                "did not hold",
+                f"{evidence}, all within the margin of {self.margin:g}",
+            )
+        return verdict, f"{evidence}. {conditions}"
 
 
 def check_claims(file: str | os.PathLike[str]) -> Table:

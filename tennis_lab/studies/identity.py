@@ -1,24 +1,73 @@
-"""A short key that changes whenever a run's game, settings or code do."""
+"""Knowing whether a stored run is still the one that a study asks for."""
 
+import dataclasses
 import json
+from typing import Any
+
+import numpy as np
 
 from tennis_lab.envs.game import Game, game_of
 from tennis_lab.envs.registry import EnvSource
+from tennis_lab.process import limited_threads, seeded
 from tennis_lab.provenance.sources import digest
-from tennis_lab.recipes.recipe import Recipe
-from tennis_lab.training.assembly import RunCode, game_code, learner_code
+from tennis_lab.recipes.recipe import Recipe, values_of
+from tennis_lab.training.assembly import RunCode, game_code, learner_code, make_learner
+
+ENVS, MOST_STEPS, UPDATES = 8, 64, 3
+# So that the first updates come at once. The key holds the settings themselves.
+SMALL: dict[str, float] = {
+    "warmup_steps": 0,
+    "warmup_episodes": 0,
+    "batch_size": 16,
+    "buffer_size": 1024,
+}
+SMALL |= {"rollout_steps": 32, "updates_per_step": 0.125, "hold_steps": 0}
 
 
-def run_key(env: EnvSource | Game, recipe: Recipe, code: RunCode | None = None) -> str:
+def learner_signature(recipe: Recipe) -> list[float] | None:
+    """Sums over its first updates on fixed data. They see closures, data files and any patch.
+
+    It is None for a learner that cannot take made-up data, or that does not repeat itself.
+    """
+    try:
+        small = {name: x for name, x in SMALL.items() if name in values_of(recipe.learner)}
+        plan = dataclasses.replace(recipe, learner=dataclasses.replace(recipe.learner, **small))
+        first, second = _first_updates(plan), _first_updates(plan)
+    except Exception:  # If the fault is real, its runs will say so.
+        return None
+    return first if first == second else None
+
+
+@seeded(0)
+@limited_threads(1)
+def _first_updates(recipe: Recipe) -> list[float]:
+    spec, rng = recipe.game.spec, np.random.default_rng(0)
+    updates: list[Any] = []
+    learner, each = make_learner(recipe, spec, 0), (ENVS, len(spec.agents))
+    seen = rng.uniform(0.6, 1, (MOST_STEPS + 1, *each, max(spec.observation_sizes))).astype("f4")
+    for step in range(MOST_STEPS):
+        actions, ended = learner.act(seen[step]), np.full(each, step % 5 == 4)
+        learner.observe_states(*rng.random((2, ENVS, spec.state_size), np.float32))
+        rewards, alive = rng.standard_normal(each, np.float32), np.ones(each, bool)
+        learner.observe(seen[step], actions, rewards, seen[step + 1], ended, ~alive, alive)
+        found: Any = learner.learn() or []
+        updates += [found] if isinstance(found, dict) else found
+        if len(updates) >= UPDATES:
+            break
+    metrics = [abs(float(x)) for update in updates for x in update.values() if x is not None]
+    return [sum(metrics), *(float(np.abs(x).sum()) for x in (actions, learner.act(seen[0], False)))]
+
+
+def run_key(
+    env: EnvSource | Game, recipe: Recipe, code: RunCode | None = None, signature: Any = None
+) -> str:
+    """It changes with a run's game, its settings, its code, and what the game and the learner do."""
     game = game_of(env)
     code = code or RunCode(learner_code(recipe), game_code(game.source))
-    start = [recipe.start.digest] if recipe.start else []
-    facts = [
-        game.source.label,
-        game.teams,
-        game.trial.signature,
-        recipe.settings,
-        code.fingerprints,
-        *start,
+    # Rounded, so that most other machines agree. One that does not only repeats the run.
+    behaviour = [
+        f"{x:.4g}" for each in (game.trial.signature, signature) for x in np.ravel(each or [])
     ]
+    weights = [recipe.start and recipe.start.digest, recipe.opponents.digest]
+    facts = [game.source.label, game.teams, recipe.settings, code.fingerprints, behaviour, weights]
     return digest(json.dumps(facts, sort_keys=True))

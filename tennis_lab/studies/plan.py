@@ -12,6 +12,7 @@ from tennis_lab.envs.installed import is_installed_game
 from tennis_lab.envs.registry import own_game
 from tennis_lab.envs.unity.builds import build_exists
 from tennis_lab.errors import SettingsError
+from tennis_lab.files import without_folders
 from tennis_lab.learners.parts import Parts
 from tennis_lab.policies.loading import Env
 from tennis_lab.recipes.catalogue import RECIPES, RecipeSource, plan_run
@@ -19,7 +20,7 @@ from tennis_lab.recipes.recipe import STARTING, Recipe
 from tennis_lab.recipes.settings import FIELDS
 from tennis_lab.recipes.spelling import leaving_out, overridden, without_repeats
 from tennis_lab.recipes.toml_files import as_table, known_keys, read_toml, with_settings
-from tennis_lab.studies.identity import run_key
+from tennis_lab.studies.identity import learner_signature, run_key
 from tennis_lab.training.assembly import RunCode, game_code, learner_code
 from tennis_lab.values import listed, read_seed, shown
 
@@ -36,6 +37,7 @@ class Variant:
     recipe: Recipe
     key: str
     code: RunCode = field(compare=False)
+    signature: Any = None  # Of its learner.
 
 
 def as_list(value: Any) -> list[Any]:
@@ -115,7 +117,10 @@ def make_variants(
         code = RunCode(learners[kind], game)
         words = [recipe.name] if not name or (len(sources) > 1 and source in sources) else []
         words += [name] * bool(name) + _point_words(recipe, point)
-        variant = Variant(" ".join(words), recipe, run_key(recipe.game, recipe, code), code)
+        signature = learner_signature(recipe)
+        variant = Variant(
+            " ".join(words), recipe, run_key(recipe.game, recipe, code, signature), code, signature
+        )
         if made.setdefault(variant.name, variant).key != variant.key:
             raise SettingsError(f"Two different arms are both called {variant.name!r}. Rename one.")
     return list(made.values())
@@ -134,7 +139,7 @@ def _point_words(recipe: Recipe, point: dict[str, Any]) -> list[str]:
         for name in point.keys() & Parts._fields
     }
     if "start_from" in point:
-        parts["start_from"] = recipe.start.label if recipe.start else "none"
+        parts["start_from"] = without_folders(recipe.start.label) if recipe.start else "none"
     values = parts | recipe.read({name: x for name, x in point.items() if name not in parts})
     return [f"{name}={shown(value)}" for name, value in values.items()]
 
@@ -148,8 +153,10 @@ def beside(path: Path, recipe: Any) -> str:
 def with_files_beside(path: Path, changes: dict[str, Any]) -> dict[str, Any]:
     """A FILE.py:CLASS or weights that a file names are relative to that file."""
     named = [name for name in changes.keys() & Parts._fields if ".py:" in str(changes[name])]
-    if isinstance(start := changes.get("start_from"), str) and (path.parent / start).exists():
-        named.append("start_from")
+    weights = {name: changes.get(name) for name in ("start_from", "opponents")}
+    named += [
+        name for name, x in weights.items() if isinstance(x, str) and (path.parent / x).exists()
+    ]
     return changes | {name: str(path.parent / changes[name]) for name in named}
 
 
@@ -164,9 +171,13 @@ def read_study_file(path: Path) -> dict[str, Any]:
     table["vary"] = as_table(table.get("vary", {}), "vary")
     recipes = [*as_list(table.pop("recipe", [])), *as_list(table.get("recipes", []))]
     table["recipes"] = [beside(path, recipe) for recipe in recipes]
-    name = str(table.get("env", "tennis"))
-    if not (own_game(name) or is_installed_game(name)) and build_exists(path.parent / name):
-        table["env"] = str(path.parent / name)
+    games = [str(name) for name in as_list(table.get("env", []))]
+    is_beside = [
+        not (own_game(x) or is_installed_game(x)) and build_exists(path.parent / x) for x in games
+    ]
+    table["env"] = [
+        str(path.parent / x) if own else x for x, own in zip(games, is_beside, strict=True)
+    ]
 
     given = table.get("arms", {})
     if isinstance(given, list):  # [[arms]] with a name, as well as [arms.NAME]

@@ -1,36 +1,44 @@
 """`study`: run every arm on every seed, keeping what is already done."""
 
+import itertools
 import logging
 import os
 import re
 import time
-from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tennis_lab.errors import SettingsError
-from tennis_lab.files import sole_writer, stamp, write_json
+from tennis_lab.errors import RunFolderError, SettingsError, TennisError, argument
+from tennis_lab.files import sole_writer, stamp, without_folders, write_json
 from tennis_lab.policies.loading import Env
+from tennis_lab.provenance.sources import digest
 from tennis_lab.recipes.catalogue import RecipeSource
 from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.recipes.spelling import leaving_out, overridden
 from tennis_lab.studies.earlier import (
+    event_folders,
+    move_events,
     prepare,
     say_if_code_changed,
     unpack_tables,
 )
 from tennis_lab.studies.job import Job, is_finished, read_result
+from tennis_lab.studies.matches import cross_play
 from tennis_lab.studies.plan import (
     Seeds,
     Variant,
+    as_list,
     idle_everywhere,
     make_variants,
     read_seeds,
     read_study_file,
 )
-from tennis_lab.studies.results import Study, run_folder, write_tables
+from tennis_lab.studies.results import Study, read_plan, run_folder, write_csv, write_tables
+from tennis_lab.studies.suite import Suite
 from tennis_lab.studies.workers import Workers, make_workers
 from tennis_lab.training.bars import progress_bar
 
@@ -42,7 +50,7 @@ RunId = tuple[str, int]  # An arm's key, and a seed.
 def study(
     file: str | os.PathLike[str] | None = None,
     *,
-    env: Env = None,
+    env: Env | Sequence[Env] = None,
     recipes: RecipeSource | Sequence[RecipeSource] | None = None,
     seeds: Seeds | None = None,
     vary: dict[str, Sequence[Any]] | None = None,
@@ -53,78 +61,179 @@ def study(
     workers: int | None = None,
     ray: str | None = None,
     progress: bool = True,
+    reuse: bool = False,
     **settings: Any,
-) -> Study:
+) -> Any:
     """Run recipes x settings x seeds. Arguments override those of the TOML `file`.
 
     `vary` gives several values for some settings, and every combination is run. `arms` gives named
     sets of changes, which may include a `learner` or a factory as `train` takes them. Any other
     setting applies to every run. Calling this again with the same `out` runs only what is missing.
+    `reuse` does so even where the game does not repeat itself, and so might have changed unseen.
+
+    With several games as `env`, runs go on past the solve, so that all have equal steps.
     """
     stored = read_study_file(Path(file)) if file else {}
     recipes = recipes or settings.pop("recipe", None)  # As `train` spells it.
-    env = env or stored.get("env")
+    games = as_list(env or stored.get("env") or None)
     seed_list = read_seeds(stored.get("seeds", DEFAULT_SEEDS) if seeds is None else seeds)
-    planned = make_variants(
-        env,
-        recipes or stored.get("recipes"),
-        overridden(leaving_out(stored.get("settings", {}), vary or {}), settings),
-        overridden(leaving_out(stored.get("vary", {}), settings), vary or {}),
-        arms or stored.get("arms", {}),
-        len(seed_list),
-    )
-    announce(planned)
-    name = str(name or stored.get("name", "study"))
-    folder = Path(out) if out else default_folder(name)
+    grid = overridden(leaving_out(stored.get("vary", {}), settings), vary or {})
+    fixed = overridden(leaving_out(stored.get("settings", {}), vary or {}), settings)
+    if len(games) > 1:
+        fixed = overridden(leaving_out({"stop_when_solved": False}, grid), fixed)
+    plans = [
+        make_variants(
+            game,
+            recipes or stored.get("recipes"),
+            fixed,
+            grid,
+            arms or stored.get("arms", {}),
+            len(seed_list) * len(games),
+        )
+        for game in games
+    ]
+    announce([variant for planned in plans for variant in planned])
+    about = {"name": str(name or stored.get("name", "study")), "seeds": seed_list}
+    about |= {"notes": str(stored.get("notes", "") if notes is None else notes)}
+    described = [_described(about, planned) for planned in plans]
+    run = partial(_run_study, workers=workers, ray=ray, progress=progress, reuse=reuse)
+    if len(games) == 1:
+        return run(Path(out) if out else _own_folder(described[0]), described[0], plans[0])
+    return _run_suite(out, about, described, plans, run)
+
+
+def _described(about: dict[str, Any], planned: list[Variant]) -> dict[str, Any]:
+    """The content of study.json."""
+    arms = [
+        {
+            "name": arm.name,
+            "key": arm.key,
+            "recipe": arm.recipe.name,
+            "parts": arm.recipe.parts.labels,
+            "start_from": arm.recipe.start and without_folders(arm.recipe.start.label),
+            "opponents": arm.recipe.opponents.digest,
+            "game": arm.recipe.game.record(),
+            "code": arm.code.fingerprints,
+            "settings": arm.recipe.settings,
+        }
+        for arm in planned
+    ]
+    return stamp("study") | about | {"env": planned[0].recipe.game.record()["env"], "arms": arms}
+
+
+def _own_folder(plan: dict[str, Any]) -> Path:
+    """The first under runs/ that is free, or that holds this very study with no other seeds."""
+
+    def question(each: dict[str, Any]) -> Any:
+        arms = [x if isinstance(x, str) else [x["name"], x["key"]] for x in each["arms"]]
+        return arms, each.get("keys")
+
+    first = default_folder(plan["name"])
+    for folder in itertools.chain(
+        [first], (first.with_name(f"{first.name}-{n}") for n in itertools.count(2))
+    ):
+        if not folder.exists():
+            break
+        with suppress(RunFolderError):
+            there = read_plan(folder)
+            if question(there) == question(plan) and {*there["seeds"]} <= {*plan["seeds"]}:
+                break
+    return folder
+
+
+def _run_suite(
+    out: Any, about: dict[str, Any], described: list[Any], plans: list[list[Variant]], run: Any
+) -> Suite:
+    labels = [each["env"] for each in described]
+    labels = [x if labels.count(x) == 1 else f"{x} ({i})" for i, x in enumerate(labels, 1)]
+    folders = [f"{default_folder(x).name}-{digest(x)[:4]}" for x in labels]
+    # Where each game has its own recipe, an arm is known by the rest of its name.
+    arms = [
+        same[0].name
+        if len({x.name for x in same}) == 1
+        else same[0].name.replace(same[0].recipe.name, "default", 1)
+        for same in zip(*plans, strict=True)
+    ]
+    plan = stamp("study") | about | {"arms": arms, "games": dict(zip(labels, folders, strict=True))}
+    plan["keys"] = [variant.key for planned in plans for variant in planned]
+    folder = Path(out) if out else _own_folder(plan)
+    prepare(folder, several=True)
+    with sole_writer(folder):
+        for own, each, planned in zip(
+            folders, described, plans, strict=True
+        ):  # So that it can be opened at any time.
+            run(folder / own, each, planned, only_plan=True)
+        write_json(folder / "study.json", plan)
+        for own, each, planned in zip(folders, described, plans, strict=True):
+            if run(folder / own, each, planned, reuse=True).summary["not_run"].any():
+                break
+        write_csv(Suite(folder).runs, folder / "results.csv")
+    return Suite(folder)
+
+
+def _run_study(
+    folder: Path,
+    plan: dict[str, Any],
+    planned: list[Variant],
+    *,
+    workers: int | None,
+    ray: str | None,
+    progress: bool,
+    reuse: bool,
+    only_plan: bool = False,
+) -> Study:
     earlier = prepare(folder)
     say_if_code_changed(earlier, planned)
-    plan = stamp("study") | {
-        "name": name,
-        "notes": str(stored.get("notes", "") if notes is None else notes),
-        "env": planned[0].recipe.game.source.label,
-        "seeds": seed_list,
-        "arms": [
-            {
-                "name": arm.name,
-                "key": arm.key,
-                "recipe": arm.recipe.name,
-                "parts": arm.recipe.parts.labels,
-                "start_from": arm.recipe.start and arm.recipe.start.label,
-                "game": arm.recipe.game.record(),
-                "code": arm.code.fingerprints,
-                "settings": arm.recipe.settings,
-            }
-            for arm in planned
-        ],
-    }
+    plan["notes"] = plan["notes"] or earlier.get("notes", "")
+    variants, game = {each.key: each for each in planned}, planned[0].recipe.given_game
     # Seed by seed, so that a study stopped half way has compared all its arms.
-    events, labels = folder.absolute() / "tensorboard", _folder_names(planned)
     jobs = {
-        (each.key, seed): Job(each.recipe, seed, each.code, events / label / f"seed {seed}")
-        for seed in seed_list
-        for each, label in zip(planned, labels, strict=True)
+        (key, seed): Job(
+            variants[key].recipe, seed, variants[key].code, variants[key].signature, events
+        )
+        for (key, seed), events in event_folders(folder, plan).items()
     }
     with sole_writer(folder):
         unpack_tables(folder)
+        if not (reuse or game.trial.signature or game.source.kind == "simulator") and any(
+            run_folder(folder, *run).exists() for run in jobs
+        ):
+            raise RunFolderError(
+                f"{folder} holds runs of {game.spec.name}, which does not repeat itself from a seed, so "
+                f"we cannot know that it is unchanged. If it is, add {argument('reuse', True)}. "
+                f"Otherwise choose another {argument('out')}."
+            )
         results = {run: read_result(run_folder(folder, *run)) for run in jobs}
         pending = {run: job for run, job in jobs.items() if not is_finished(results[run])}
-        pool = (
-            make_workers(workers, ray, [code for each in planned for code in each.code])
-            if pending
-            else None
-        )
+        codes = [code for each in planned for code in each.code]
+        pool = make_workers(workers, ray, codes) if pending and not only_plan else None
+        plan["reused"] = len(jobs) - len(pending)
+        if plan["reused"] and not only_plan:
+            logger.warning(f"Reusing {plan['reused']} of {len(jobs)} runs from {folder}.")
+        move_events(folder, earlier, plan)
         write_json(folder / "study.json", plan)
         write_tables(folder, plan, results)
         if pool:
             _run_all(pool, pending, folder, plan, results, progress)
+        if not only_plan:
+            _meet_common_opponents(Study(folder), planned[0].recipe, progress)
     return Study(folder)
 
 
-def _folder_names(variants: Sequence[Variant]) -> list[str]:
-    """Their names as any file system takes them, and numbered where that makes two alike."""
-    names = [re.sub(r"[^\w=,.+-]+", " ", each.name)[:60].strip(". ") for each in variants]
-    counts = Counter(map(str.lower, names))
-    return [x if x and counts[x.lower()] == 1 else f"{x} ({i})" for i, x in enumerate(names, 1)]
+def _meet_common_opponents(study: Study, recipe: Recipe, progress: bool) -> None:
+    """Rivals can be judged only by cross-play, so a finished study of them plays its own."""
+    if not study.has_rivals or recipe.opponents.policy or study.summary["not_run"].any():
+        return
+    with suppress(TennisError):
+        if {*study.matches["first"]} >= {
+            x["name"] for x in {x["key"]: x for x in study.plan["arms"]}.values()
+        }:
+            return
+    try:
+        episodes = min(recipe.run.scoring_episodes, 100)
+        cross_play(study, env=recipe.given_game, episodes=episodes, progress=progress)
+    except TennisError as error:
+        logger.warning(f"There is no cross-play. {error}")
 
 
 def default_folder(name: str) -> Path:

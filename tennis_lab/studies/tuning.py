@@ -7,8 +7,9 @@ import os
 import shlex
 import sqlite3
 import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,19 +22,21 @@ from tennis_lab.errors import (
     RunFolderError,
     SettingsError,
     TennisError,
+    UnfairComparisonError,
     argument,
     import_extra,
 )
-from tennis_lab.files import replacing, sole_writer
+from tennis_lab.files import check_replaceable, sole_writer, write_outputs
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.registry import ALGORITHMS
 from tennis_lab.recipes.catalogue import RecipeSource, find_recipe
 from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.recipes.spelling import leaving_out, overridden
 from tennis_lab.recipes.toml_files import known_keys, read_toml
+from tennis_lab.studies.fairness import SETTINGS, UNITS, check_settings
 from tennis_lab.studies.job import Job, read_result
 from tennis_lab.studies.plan import MAX_RUNS, beside, make_variants, with_files_beside
-from tennis_lab.studies.results import MEASURES, Study, run_folder, write_csv
+from tennis_lab.studies.results import TEAM, Study, run_folder, write_csv
 from tennis_lab.studies.runner import announce, default_folder, study
 from tennis_lab.studies.search_space import Dimension, corners, read_space
 from tennis_lab.studies.workers import Workers, make_workers
@@ -41,7 +44,7 @@ from tennis_lab.training.assembly import RunCode
 from tennis_lab.training.bars import progress_bar
 from tennis_lab.values import read_value
 
-OBJECTIVES = (*MEASURES, "evaluation")
+OBJECTIVES = (*UNITS, "evaluation")
 FIRST_FRESH_SEED = 1000
 UNLIMITED = 1e9
 IN_PYTHON = "code that has no flag"
@@ -116,10 +119,16 @@ class Objective:
         costs = []
         for seed in range(self.options["seeds"]):
             where = run_folder(self.folder, f"trial{trial.number}", seed)
-            self.pool.run(Job(recipe, seed, self.code), where)
+            self.pool.run(Job(recipe, seed, self.code, None), where)
             result = read_result(where)
             if result is None:
                 raise KeyboardInterrupt
+            if result.get("error", "").startswith(("OSError", "PermissionError")):
+                raise TennisError(
+                    f"{result['error']}. Once that is mended, the same search goes on."
+                )
+            if recipe.opponents.policy is None and any(x.startswith(TEAM) for x in result):
+                raise _without_opponents()
             objective = self.options["objective"]
             costs.append(run_cost(result, objective, recipe.settings.get(f"max_{objective}")))
             if math.isinf(costs[-1]):
@@ -129,6 +138,13 @@ class Objective:
             if seed + 1 < self.options["seeds"] and trial.should_prune():
                 raise import_extra("optuna", "tune").TrialPruned
         return sum(costs) / len(costs)
+
+
+def _without_opponents() -> SettingsError:
+    return SettingsError(
+        f"Rivals cannot be tuned by self-play. Give {argument('opponents', 'WEIGHTS')} to score "
+        f"them against, with {argument('objective', 'evaluation')}."
+    )
 
 
 def tune(
@@ -165,17 +181,30 @@ def tune(
     ranges = overridden(leaving_out(ranges, settings), search or {})
     if both := limits.keys() - leaving_out(limits, ranges).keys():
         raise SettingsError(f"{min(both)} is searched, and is also set for every run. Drop one.")
+    if options["objective"] == "evaluation":  # So that every trial has equal steps.
+        limits = overridden(leaving_out({"stop_when_solved": False}, ranges), limits)
     (variant,) = make_variants(env or stored.get("env"), recipe, limits, {}, {}, 1)
     start, parts = variant.recipe, variant.recipe.parts.given
     space = read_space(ranges, start)
+    try:
+        check_settings([x.settings for x in corners(space, start)], SETTINGS, "how they are judged")
+    except UnfairComparisonError as reason:
+        raise SettingsError(
+            f"Such trials cannot be compared: {str(reason).partition('. For')[0]}."
+        ) from None
+    if start.game.spec.has_rivals and start.opponents.policy is None:
+        raise _without_opponents()
     announce([variant], corners(space, start))
     folder = (
         Path(out) if out else default_folder(str(stored.get("name", Path(file or "tuning").stem)))
     )
 
     import_extra("tomli_w", "tune")
+    check_replaceable(folder / "recipe.toml")
+    if not (folder / "search.db").exists():
+        check_replaceable(folder / "trials.csv")
     folder.mkdir(parents=True, exist_ok=True)
-    with sole_writer(folder):
+    with sole_writer(folder), _database_errors(folder):
         question = [variant.key, space, options["seeds"], options["objective"]]
         record = _open_search(folder, json.dumps(question, sort_keys=True))
         pool = make_workers(workers, ray, variant.code)
@@ -202,6 +231,7 @@ def tune(
             out=folder / "confirmation",
             workers=workers,
             ray=ray,
+            reuse=True,
             progress=progress,
         )
     flags = _flags(start.game.source, start.parts, limits.get("learner"))
@@ -229,6 +259,19 @@ def _options(given: dict[str, Any]) -> dict[str, Any]:
     if given["objective"] not in OBJECTIVES:
         raise SettingsError(f"objective must be one of: {', '.join(OBJECTIVES)}.")
     return counts | {"objective": given["objective"]}
+
+
+@contextmanager
+def _database_errors(folder: Path) -> Iterator[None]:
+    """SQLite reports a full disk as an error of its own."""
+    storage = import_extra("optuna", "tune").exceptions.StorageInternalError
+    try:
+        yield
+    except (storage, import_extra("sqlalchemy", "tune").exc.OperationalError) as error:
+        cause = getattr(error.__cause__, "orig", error.__cause__)
+        raise RunFolderError(
+            f"{folder / 'search.db'} cannot be written: {cause}. Once it can, the same search goes on."
+        ) from error
 
 
 def _check_database(path: Path) -> None:
@@ -309,5 +352,4 @@ def _save_recipe(recipe: Recipe, path: Path) -> None:
     settings = {name: "none" if value is None else value for name, value in recipe.settings.items()}
     base = {"algorithm": recipe.algorithm} if recipe.algorithm in ALGORITHMS else {}
     content = base | {"description": f"{recipe.name}, tuned", "settings": settings}
-    with replacing(path) as file:
-        import_extra("tomli_w", "tune").dump(content, file)
+    write_outputs({path: import_extra("tomli_w", "tune").dumps(content).encode()})

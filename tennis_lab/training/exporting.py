@@ -1,5 +1,6 @@
 """`export`: actors, and a run's critics, as files that need nothing of ours."""
 
+import io
 import logging
 import os
 from collections.abc import Sequence
@@ -7,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
-from tennis_lab.errors import SettingsError, TennisError, WeightsError, argument
+from tennis_lab.errors import SettingsError, WeightsError, argument
 from tennis_lab.evaluation.scoring import with_sampling
-from tennis_lab.files import replacing
+from tennis_lab.files import write_outputs
 from tennis_lab.learners.parts import Parts
 from tennis_lab.policies.export import (
     as_layers,
@@ -23,7 +25,6 @@ from tennis_lab.policies.layers import Network
 from tennis_lab.policies.loading import Env, WeightsSource, game_for, load
 from tennis_lab.policies.modules import Model, ModuleLayer
 from tennis_lab.policies.player import Player
-from tennis_lab.policies.weights import save_tensors
 from tennis_lab.training.assembly import make_learner
 from tennis_lab.training.resuming import critic_values, plan_to_resume, read_checkpoint
 
@@ -106,15 +107,10 @@ def export(
     files, folder = _actor_files(policy.players[: 1 if many_alike else None], format), Path(out)
     if critics:
         files |= _critic_files(weights[0], env or policy.game, parts, format)
-    if taken := [name for name in files if (folder / name).exists()]:
-        raise TennisError(
-            f"{folder / taken[0]} already exists. Remove it, or choose another {argument('out')}."
-        )
-    folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
-        if isinstance(content, bytes):
-            with replacing(folder / name) as file:
-                file.write(content)
-        else:
-            save_tensors(folder / name, content)
+        if not isinstance(content, bytes):
+            torch.save(content, file := io.BytesIO())
+            files[name] = file.getvalue()
+    # Earlier actors may be the only copy of their weights, and would mix with the new ones.
+    write_outputs({folder / name: content for name, content in files.items()}, ours_too=False)
     return [folder / name for name in files]

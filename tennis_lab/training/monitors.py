@@ -6,6 +6,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from tennis_lab.evaluation.rivalry import in_words
 from tennis_lab.learners.base import Panels
 from tennis_lab.training.bars import progress_bar
 from tennis_lab.training.loop import Listener, Loop, Report
@@ -29,7 +30,8 @@ class ProgressBar(Listener):
     def on_report(self, loop: Loop, report: Report) -> None:
         progress = loop.progress
         if self.bar is not None:
-            text = f"episodes {progress.episodes:,}, mean of 100 {progress.mean or 0:.3f}"
+            means = in_words(progress.team_returns) or f"{progress.mean or 0:.3f}"
+            text = f"episodes {progress.episodes:,}, mean of 100 {means}"
             self.bar.set_postfix_str(text, refresh=False)
             self.bar.update(progress.steps - self.bar.n)
 
@@ -60,13 +62,19 @@ class TensorBoard(Listener):
 
     def on_report(self, loop: Loop, report: Report) -> None:
         metrics = {f"learning/{name}": value for name, value in report.updates.items()}
-        metrics["episodes/mean_100"] = loop.progress.mean
-        for name in ("score", "steps") if report.episodes else ():
+        teams = loop.progress.team_returns
+        metrics |= {f"episodes/return_100/{team}": mean for team, mean in teams.items()}
+        metrics["episodes/mean_100"] = None if teams else loop.progress.mean
+        for name in ("score", "steps")[bool(teams) :] if report.episodes else ():
             values = [row[name] for row in report.episodes]
             metrics[f"episodes/{name}"] = sum(values) / len(values)
         steps = metrics.pop("learning/steps")
         scalars = [{"tag": tag, "simple_value": x} for tag, x in metrics.items() if x is not None]
         self._write(step=steps, summary={"value": scalars})
+
+    def on_test(self, row: Row) -> None:
+        scalars = [{"tag": f"tests/{k}", "simple_value": x} for k, x in row.items() if k != "steps"]
+        self._write(step=row["steps"], summary={"value": scalars})
 
     def close(self) -> None:
         self.writer.close()
@@ -105,4 +113,12 @@ class LivePlot(Listener):
             solve = loop.progress.solve or {}
             frames = pd.DataFrame(self.episodes), pd.DataFrame(self.updates)
             marks = loop.env.spec.solved_at, solve.get("solving_episode")
-            show(overview(*frames, *marks, self.panels, solve.get("episodes_to_solve")))
+            show(
+                overview(
+                    *frames,
+                    *marks,
+                    self.panels,
+                    solve.get("episodes_to_solve"),
+                    loop.progress.rivals,
+                )
+            )

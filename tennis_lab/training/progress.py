@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tennis_lab.envs.contract import EnvSpec, Step
+from tennis_lab.evaluation.rivalry import cancel_out, team_means
 
 Row = dict[str, Any]
 WINDOW = 100
@@ -23,6 +24,8 @@ class Progress:
         self.spec = spec
         self.returns, self.lengths = np.zeros((count, len(spec.agents))), np.zeros(count, int)
         self.recent: deque[float] = deque(maxlen=WINDOW)
+        self.recent_returns: deque[list[float]] = deque(maxlen=WINDOW)  # Each agent's.
+        self.cancel_out: bool | None = None  # Whether they always have, once any was not zero.
         self.steps = self.episodes = self.abandoned = self.longest_episode = 0
         self.best_mean: float | None = None
         self.solve: Row | None = None
@@ -51,6 +54,19 @@ class Progress:
     def mean(self) -> float | None:
         """The mean of the last 100 scores, or of as many as there are."""
         return round(sum(self.recent) / len(self.recent), 8) if self.recent else None
+
+    @property
+    def rivals(self) -> dict[str, list[str]]:
+        """Each team's agents, where they compete."""
+        spec = self.spec
+        compete = spec.has_rivals if spec.declares_teams else self.cancel_out
+        return {k: [spec.names[i] for i in x] for k, x in spec.named_teams().items() if compete}
+
+    @property
+    def team_returns(self) -> dict[str, float]:
+        """Their means over the last 100 episodes."""
+        known = self.recent_returns and self.rivals
+        return team_means(self.spec, self.recent_returns) if known else {}
 
     def has_reached(self, score: float) -> bool:
         """Whether the last 100 episodes average this now, whatever they did before."""
@@ -81,6 +97,9 @@ class Progress:
         row |= {"score": self.recent[-1], "mean_100": mean, "total_steps": self.steps, "env": index}
         for agent, earned in zip(self.spec.agents, self.returns[index].tolist(), strict=True):
             row[f"score_{agent.name}"] = round(earned, 6)
+        self.recent_returns.append(returns := self.returns[index].tolist())
+        if self.cancel_out is not False and any(returns):
+            self.cancel_out = cancel_out(returns)
         self.returns[index], self.lengths[index] = 0, 0
         if mean is not None and len(self.recent) == WINDOW:
             self._judge(mean)
@@ -111,6 +130,8 @@ class Progress:
             "returns": self.returns.tolist(),
             "lengths": self.lengths.tolist(),
             "recent": list(self.recent),
+            "recent_returns": list(self.recent_returns),
+            "cancel_out": self.cancel_out,
             "seconds": self.seconds,
             "longest_episode": self.longest_episode,
         }
@@ -120,5 +141,7 @@ class Progress:
             setattr(self, name, state[name])
         self.returns[:], self.lengths[:] = state["returns"], state["lengths"]
         self.recent = deque(state["recent"], maxlen=WINDOW)
+        self.recent_returns.extend(state.get("recent_returns", ()))
+        self.cancel_out = state.get("cancel_out")
         self._earlier_seconds = state["seconds"]
         self.longest_episode = state.get("longest_episode", 0)

@@ -4,24 +4,24 @@ import dataclasses
 import logging
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tennis_lab.envs.contract import EnvSpec
 from tennis_lab.envs.game import Record
-from tennis_lab.errors import argument
-from tennis_lab.evaluation.rivalry import team_returns
+from tennis_lab.errors import EndlessEpisodeError, WeightsError, argument
 from tennis_lab.files import stamp, write_json
+from tennis_lab.policies.loading import load
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.weights import save_policy, save_tensors
 from tennis_lab.training.loop import Listener, Loop, Report
 from tennis_lab.training.progress import WINDOW, Row
 from tennis_lab.training.resuming import critic_values, identity, load_checkpoint
-from tennis_lab.training.selection import BestWeights
+from tennis_lab.training.selection import BestWeights, Judge
 from tennis_lab.training.snapshots import policy_of
-from tennis_lab.training.tables import Table, read_table
+from tennis_lab.training.tables import COLUMNS, Table
 
 logger = logging.getLogger("tennis_lab")
 SUMMARY_SECONDS = 2.0
@@ -33,29 +33,34 @@ UNSOLVED = dict.fromkeys(
 
 
 class Recorder(Listener):
-    """`score_of` evaluates a policy. `origin` and the game's `record` go in weight files."""
+    """`origin` and the game's `record` go in weight files. `on_test` hears each row of tests.csv."""
 
-    def __init__(
-        self,
-        folder: Path,
-        score_of: Callable[[NetworkPolicy], float],
-        origin: dict[str, Any],
-        record: Record,
-    ) -> None:
-        self.folder, self.origin, self.record = folder, origin, record
-        self.tables = {name: Table(folder / f"{name}.csv") for name in ("episodes", "updates")}
-        self.best = BestWeights(folder / "best.pt", score_of)
+    def __init__(self, folder: Path, judge: Judge, origin: dict[str, Any], record: Record) -> None:
+        self.folder, self.judge, self.origin, self.record = folder, judge, origin, record
+        names = [*COLUMNS][: 2 + bool(judge.loop.settings.test_every)]
+        self.tables = {x: Table(folder / f"{x}.csv", judge.loop.env.spec.names) for x in names}
+        self.best = BestWeights(folder / "best.pt", judge)
+        self.on_test: Callable[[Row], None] = lambda row: None
+        self.tested_at = -1
         self.evaluated_at = self.reported_at = self.checkpoint_steps = 0
         self.startup_seconds = 0.0
-        self.teams: dict[str, float] = {}
         self.stalled = self.keeps_latest = self.chose_at_solve = False
 
     def restore(self, loop: Loop) -> None:
         """Go back to the last checkpoint, or to the very start if the run never reached one."""
         state = load_checkpoint(self.folder, loop, self.origin, self.tables)
         self.evaluated_at, self.checkpoint_steps = state.get("judged_at", 0), loop.progress.steps
+        self.tested_at = state.get("tested_at", -1)
         self.keeps_latest = state.get("keeps_latest", False)
         self.chose_at_solve = state.get("chose_at_solve", bool(loop.progress.solve))
+
+    def score_best_again(self, model: Any) -> None:
+        """Under other code, the score that best.pt was chosen by no longer stands."""
+        self.best.forget()
+        with suppress(WeightsError):  # The next choice then takes its place.
+            policy = load(self.best.path, model=model)
+            origin = {k: x for k, x in policy.origin.items() if k != "evaluation"}
+            self.best.consider(dataclasses.replace(policy, origin=origin, record=self.record))
 
     def on_start(self, loop: Loop) -> None:
         self.saved_at, asked = loop.progress.seconds, loop.settings.scored_actions
@@ -63,6 +68,7 @@ class Recorder(Listener):
         self.best.ways = either if asked == "auto" else [asked == "sampled"]
         self.latest = self._snapshot(loop)
         self._write_summary(loop)
+        self._test(loop)
 
     def on_report(self, loop: Loop, report: Report) -> None:
         self.reported_at = loop.progress.steps
@@ -73,6 +79,7 @@ class Recorder(Listener):
 
     def on_step(self, loop: Loop) -> None:
         progress, settings, every = loop.progress, loop.settings, loop.settings.evaluate_every
+        self._test(loop)
         at_solve = progress.solve and not self.chose_at_solve
         if at_solve or progress.steps // every > self.evaluated_at // every:
             self._choose(loop, look_back=bool(at_solve))
@@ -85,12 +92,13 @@ class Recorder(Listener):
     def on_finish(self, loop: Loop) -> None:
         seconds, solve = loop.progress.seconds, loop.progress.solve
         try:
+            if loop.status in ("solved", "reached target", "out of budget"):
+                self._test(loop, last=True)
             self._save(loop)
             hurried = loop.status == "interrupted" and self.chose_at_solve
             if loop.status != "crashed":
                 self._choose(loop, look_back=bool(solve) and not hurried)
                 self._notice_poor_evaluation(loop)
-                self.teams = self._team_returns(loop.env.spec)
             if self.latest.is_stochastic and self.best.score is not None:
                 save_policy(self.latest.sampling(self.best.sampled), self.folder / "latest.pt")
         except BaseException as error:
@@ -100,6 +108,17 @@ class Recorder(Listener):
         finally:
             loop.signals.busy_since = math.inf
             self._write_summary(loop, seconds)
+
+    def _test(self, loop: Loop, last: bool = False) -> None:
+        every, steps = loop.settings.test_every, loop.progress.steps
+        due = every and (
+            steps > self.tested_at if last else steps // every > self.tested_at // every
+        )
+        if due and self._renew_latest(loop):
+            self.tested_at = steps
+            with suppress(EndlessEpisodeError):  # The curve then has no point here.
+                self.tables["tests"].append([row := self.judge.test(self.latest)])
+                self.on_test(row)
 
     def _append(self, loop: Loop, episodes: list[Row], updates: list[Row]) -> None:
         with loop.signals.unbreakable():
@@ -135,33 +154,22 @@ class Recorder(Listener):
         self._append(loop, loop.unreported_episodes, [])
         self.keeps_latest = self.keeps_latest or self._has_no_best(loop)
         if self.keeps_latest:
-            self.best.discard()  # It may have been chosen before the rivalry showed.
+            self.best.path.unlink(missing_ok=True)  # From before the rivalry showed.
+            self.best.forget()
         elif self.best.score is None or self.latest.origin["steps"] > self.evaluated_at:
             self.best.consider(self.latest)
         self.evaluated_at = self.latest.origin["steps"]
         if look_back and not self.keeps_latest:
-            self.best.look_back(loop.env.spec)
+            self.best.look_back(loop.env.spec, loop.progress.steps)
         self.chose_at_solve |= look_back
 
     def _has_no_best(self, loop: Loop) -> bool:
-        spec, keep = loop.env.spec, loop.settings.keep
-        if keep != "auto":
-            return keep == "latest"
-        return spec.has_rivals if spec.declares_teams else bool(self._team_returns(spec))
-
-    def _team_returns(self, spec: EnvSpec) -> dict[str, float]:
-        """Over the last 100 episodes, where agents compete."""
-        if spec.declares_teams and not spec.has_rivals:
-            return {}
-        episodes = read_table(self.tables["episodes"].path)
-        returns = episodes.reindex(columns=[f"score_{name}" for name in spec.names]).to_numpy(float)
-        return team_returns(spec, returns) and team_returns(
-            dataclasses.replace(spec, competitive=True), returns[-WINDOW:]
-        )
+        keep, in_self_play = loop.settings.keep, self.judge.opponents.policy is None
+        return in_self_play and bool(loop.progress.rivals) if keep == "auto" else keep == "latest"
 
     def _notice_poor_evaluation(self, loop: Loop) -> None:
         recent, score = np.array(loop.progress.recent), self.best.score
-        if score is None or len(recent) < WINDOW:
+        if score is None or len(recent) < WINDOW or self.judge.opponents.policy:
             return
         luck = 4 * recent.std() / min(loop.settings.evaluation_episodes, WINDOW) ** 0.5
         if score < recent.mean() - max(FAR_BELOW * abs(recent.mean()), luck):
@@ -191,17 +199,19 @@ class Recorder(Listener):
         self._renew_latest(loop)
         self._append(loop, loop.unreported_episodes, [])
         with loop.signals.unbreakable():
+            save_policy(
+                self.latest, self.folder / "latest.pt"
+            )  # First, as a disk may be nearly full.
             if loop.resumable:
                 for table in self.tables.values():
                     table.sync()
                 rows = {name: table.rows for name, table in self.tables.items()}
                 state: Row = {"loop": loop.state_dict(), "rows": rows, "run": identity(self.origin)}
                 state |= {"judged_at": self.evaluated_at, "chose_at_solve": self.chose_at_solve}
-                state["keeps_latest"] = self.keeps_latest
+                state |= {"keeps_latest": self.keeps_latest, "tested_at": self.tested_at}
                 state["critic_values"] = critic_values(loop.learner)
                 save_tensors(self.folder / "checkpoint.pt", stamp("checkpoint") | state)
                 self.checkpoint_steps = loop.progress.steps
-            save_policy(self.latest, self.folder / "latest.pt")
             self._write_summary(loop)
         self.saved_at = loop.progress.seconds
 
@@ -223,13 +233,16 @@ class Recorder(Listener):
             "mean_100": progress.mean,
             "best_mean_100": progress.best_mean,
             "best_evaluation": self.best.score,
-            "best_steps": self.best.steps,
+            "best_steps": None if self.best.score is None else self.best.steps,
+            "choosing_seconds": round(self.best.seconds, 3),
+            "rows": {name: table.rows for name, table in self.tables.items()},
             "checkpoint_steps": self.checkpoint_steps,
             "kept": "latest" if self.keeps_latest else "best",
             "scored_actions": "sampled"
             if (self.latest if self.best.score is None else self.best).sampled
             else "greedy",
-            "team_returns": self.teams,
+            "teams": progress.rivals,
+            "team_returns": progress.team_returns,
             "stalled": self.stalled and not progress.solve,
         }
         write_json(self.folder / "summary.json", summary)

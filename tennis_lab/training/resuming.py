@@ -14,6 +14,7 @@ import numpy as np
 
 from tennis_lab.envs.game import Game, differences, is_safe_to_open, record_in, trained_game
 from tennis_lab.errors import ON_COMMAND_LINE, RunFolderError, WeightsError, argument
+from tennis_lab.evaluation.opponents import read_opponents
 from tennis_lab.files import has_stamp
 from tennis_lab.learners.base import Learner
 from tennis_lab.learners.migrations import upgraded_learner
@@ -42,7 +43,7 @@ from tennis_lab.training.tables import Table
 from tennis_lab.values import read_seed
 
 logger = logging.getLogger("tennis_lab")
-START_FILE = "start.pt"
+START_FILE, OPPONENTS_FILE = "start.pt", "opponents.pt"
 
 
 def _as_typed(code: Any) -> str:
@@ -189,7 +190,10 @@ def plan_to_resume(
     ]
     if changed:
         raise RunFolderError(f"A resumed run may change only when it stops: {'; '.join(changed)}.")
-    return dataclasses.replace(plan, shares_with_all=_shares_with_all(stored, game)), seed
+    opponents = read_opponents(plan.run.opponents, plan.game, Path(out, OPPONENTS_FILE))
+    return dataclasses.replace(
+        plan, opponents=opponents, shares_with_all=_shares_with_all(stored, game)
+    ), seed
 
 
 def earlier_code(stored: dict[str, Any], origin: dict[str, Any], steps: int) -> dict[str, Any]:
@@ -207,7 +211,9 @@ def earlier_code(stored: dict[str, Any], origin: dict[str, Any], steps: int) -> 
 
 def identity(origin: dict[str, Any]) -> dict[str, Any]:
     """What a checkpoint must have in common with the run that resumes from it."""
-    fixed = {k: x for k, x in origin["settings"].items() if k not in (*STOPPING, "engine")}
+    fixed = {
+        k: x for k, x in origin["settings"].items() if k not in (*STOPPING, "engine", "opponents")
+    }
     return fixed | {"seed": origin["seed"]}
 
 
@@ -219,14 +225,14 @@ def critic_values(learner: Learner) -> list[list[float]]:
 
 
 def has_lost_its_checkpoint(folder: Path) -> bool:
-    """A run that was killed before its first checkpoint has none to lose, and starts again."""
+    """A run that broke off before its first checkpoint has none to lose, and starts again."""
     if (folder / "checkpoint.pt").exists():
         return False
     run = Run(folder)
     if run.summary["status"] == "not started":
         return len(run.episodes) > 0 or any((folder / x).exists() for x in ("best.pt", "latest.pt"))
-    unsaved = run.summary["status"] in ("running", "killed") and not run.summary["checkpoint_steps"]
-    return not unsaved or (folder / "latest.pt").exists()
+    stopped = run.summary["status"] in ("running", "killed", "crashed")
+    return not stopped or bool(run.summary.get("checkpoint_steps", 1))
 
 
 def read_checkpoint(path: Path, learner: Learner) -> dict[str, Any]:
@@ -271,11 +277,12 @@ def load_checkpoint(
         except (KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
             cause = " ".join(str(error).split())[:200]
             raise RunFolderError(f"{foreign}, or the networks have changed: {cause}") from error
-    kept = {name: table.first(state["rows"][name]) for name, table in tables.items()}
+    kept = {name: table.first(state["rows"].get(name, 0)) for name, table in tables.items()}
     recent = list(loop.progress.recent)
     scores = [float(row["score"]) for row in kept["episodes"][-len(recent) :]]
     if not np.allclose(scores, recent, atol=0.006):  # A spreadsheet may have rounded them.
         raise RunFolderError(f"{foreign}: its last scores are not those in episodes.csv.")
     for name, table in tables.items():
-        table.rewrite(kept[name])
+        if kept[name] or table.path.exists():
+            table.rewrite(kept[name])
     return state

@@ -1,6 +1,7 @@
 """A run folder, opened for reading."""
 
 import os
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -68,10 +69,13 @@ class Run:
             for name, kind in (("steps", int), ("updates", int), ("seconds", float)):
                 summary[name] = max(summary[name], kind(row[name]))
 
-    def _table(self, name: str, expected: bool) -> "pd.DataFrame":
-        path = self.folder / f"{name}.csv"
-        if (table := read_table(path)).empty and expected:
-            raise RunFolderError(f"{path} is missing or empty, though the run has written to it.")
+    def _table(self, name: str, is_whole: Callable[["pd.DataFrame"], bool]) -> "pd.DataFrame":
+        agents = [x["name"] for x in self.config.get("game", {}).get("agents", ())]
+        table = read_table(path := self.folder / f"{name}.csv", agents or ["A", "B"])
+        finished = self.summary["status"] not in ("not started", "running", "killed", "crashed")
+        if finished and not is_whole(table):
+            lack = "is missing or empty" if table.empty else "has lost some of its rows"
+            raise RunFolderError(f"{path} {lack}, though the run has written them. Restore it.")
         return table
 
     def __fspath__(self) -> str:
@@ -81,17 +85,23 @@ class Run:
     def solved(self) -> bool:
         return self.summary["solved"]
 
-    @property
-    def _has_finished(self) -> bool:
-        return self.summary["status"] not in ("not started", "running", "killed", "crashed")
-
     @cached_property
     def episodes(self) -> "pd.DataFrame":
-        return self._table("episodes", self._has_finished and self.summary["episodes"] > 0)
+        return self._table("episodes", lambda x: len(x) >= self.summary["episodes"])
 
     @cached_property
     def updates(self) -> "pd.DataFrame":
-        return self._table("updates", self._has_finished and self.summary["steps"] > 0)
+        rows = self.summary.get("rows", {})
+        return self._table(
+            "updates", lambda x: len(x) >= rows.get("updates", self.summary["steps"] > 0)
+        )
+
+    @cached_property
+    def tests(self) -> "pd.DataFrame":
+        """The scores without noise that `test_every` asked for."""
+        return self._table(
+            "tests", lambda x: len(x) >= self.summary.get("rows", {}).get("tests", 0)
+        )
 
     @property
     def policy(self) -> "NetworkPolicy":
@@ -106,7 +116,14 @@ class Run:
 
         marks = self.summary.get("solved_at"), self.summary.get("solving_episode")
         started = self.summary.get("episodes_to_solve")
-        return overview(self.episodes, self.updates, *marks, panels_of(self.config), started)
+        return overview(
+            self.episodes,
+            self.updates,
+            *marks,
+            panels_of(self.config),
+            started,
+            self.summary.get("teams"),
+        )
 
     def outcome(self) -> str:
         """How the run ended, in a sentence."""

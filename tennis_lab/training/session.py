@@ -1,5 +1,6 @@
 """`train`: from settings to a finished run folder."""
 
+import errno
 import logging
 import os
 import platform
@@ -7,7 +8,7 @@ import re
 import signal
 import time
 from collections.abc import Sequence
-from functools import partial
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from tennis_lab.compiling import compile_notice
 from tennis_lab.envs.game import is_safe_to_open, record_in, say_how_it_differs
 from tennis_lab.envs.registry import EnvSource
 from tennis_lab.errors import DivergedError, RunFolderError, SettingsError, argument
-from tennis_lab.files import sole_writer, stamp, write_json
+from tennis_lab.files import sole_writer, stamp, without_folders, write_json
 from tennis_lab.learners.parts import Parts
 from tennis_lab.policies.weights import save_policy
 from tennis_lab.process import limited_threads, own_garbage, seeded
@@ -33,6 +34,7 @@ from tennis_lab.training.loop import Listener, Loop, Report
 from tennis_lab.training.monitors import LivePlot, ProgressBar, TensorBoard
 from tennis_lab.training.recorder import Recorder
 from tennis_lab.training.resuming import (
+    OPPONENTS_FILE,
     START_FILE,
     earlier_code,
     line_to_resume,
@@ -40,19 +42,21 @@ from tennis_lab.training.resuming import (
     room_to_train,
 )
 from tennis_lab.training.run import Run, read_config
-from tennis_lab.training.selection import choosing_score
+from tennis_lab.training.selection import Judge
 from tennis_lab.training.snapshots import (
     check_can_be_saved,
     check_starts_as,
     disagreement,
     networks_in,
+    policy_of,
 )
 from tennis_lab.values import read_seed
 
 logger = logging.getLogger("tennis_lab")
 RUN_FILES = (
     *("config.json", "summary.json", "episodes.csv", "updates.csv"),
-    *("best.pt", "latest.pt", "checkpoint.pt", START_FILE),
+    *("best.pt", "latest.pt", "checkpoint.pt", START_FILE, OPPONENTS_FILE),
+    *("tests.csv", LEARNER_FILE),
 )
 
 
@@ -109,10 +113,13 @@ def run_plan(
     display: str | None = None,
     parts: dict[str, Any] | None = None,
     events: Path | None = None,
+    code: RunCode | None = None,
+    checked: bool = False,
 ) -> Run:
     """`parts` are the user's own code as they named it, for the line that resumes the run.
 
-    TensorBoard's events go to the folder `events`, or else to the run's own.
+    TensorBoard's events go to the folder `events`, or else to the run's own. A study gives
+    the `code` that it has read, and says if another seed has already `checked` this learner.
     """
     began, source = time.perf_counter(), plan.game.source
     if out is not None and not resume:
@@ -122,14 +129,12 @@ def run_plan(
         seeded(seed),
         plan.game.open(plan.run.envs, seed) as game,
     ):
-        code, learner = (
-            RunCode(learner_code(plan), game_code(source)),
-            make_learner(plan, game.spec, seed),
-        )
-        loop = Loop(game, learner, plan.run)
-        check_can_be_saved(learner, game.spec, loop.observations)
-        if plan.start:
-            check_starts_as(plan.start.policy, learner, game.spec, loop.observations)
+        code = code or RunCode(learner_code(plan), game_code(source))
+        loop = Loop(game, learner := make_learner(plan, game.spec, seed), plan.run)
+        if not checked:
+            check_can_be_saved(learner, game.spec, loop.observations)
+            if plan.start:
+                check_starts_as(plan.start.policy, learner, game.spec, loop.observations)
         for notice in filter(None, (code.out_of_date, *([] if resume else plan.notices))):
             logger.warning(notice)
         folder = _new_folder(game.spec.name, plan.name, seed) if out is None else Path(out)
@@ -147,22 +152,27 @@ def run_plan(
         config |= {"shares_with_all": True} if plan.shares_with_all else {}
         config |= {"panels": plan.kind.panels, "versions": _versions()}
 
-        score_of = partial(choosing_score, plan.game, loop, seed)
+        env = source.maker if source.kind == "factory" else source.label
+        again: dict[str, Any] = {} if is_safe_to_open(record) else {"env": env}
+        again |= (parts or {}) | ({"live": True} if display == "live" else {})
+        shared = _without_folders(origin)
         with sole_writer(folder):
             if not resume:
                 _refuse_to_overwrite(folder)
-            recorder = Recorder(folder, score_of, origin, record)
+            recorder = Recorder(folder, Judge(plan, loop, seed), shared, record)
             if resume:
                 recorder.restore(loop)
-                say_how_it_differs(
-                    record_in(before := read_config(folder), plan.settings)
-                    | {"env": record["env"]},
-                    record,
-                    "this run's first steps",
-                )
+                before = read_config(folder)
+                then = record_in(before, plan.settings) | {"env": record["env"]}
+                other_game = say_how_it_differs(then, record, "this run's first weights")
                 config |= earlier_code(before, origin, loop.progress.steps)
-            if plan.start and not resume:  # So that resuming does not need the original.
-                save_policy(plan.start.policy, folder / START_FILE)
+                if (
+                    other_game or before.get("code") != origin["code"]
+                ) and recorder.best.score is not None:
+                    recorder.score_best_again(networks_in(policy_of(learner, game.spec)) or None)
+            for name, given in ((START_FILE, plan.start), (OPPONENTS_FILE, plan.opponents)):
+                if given and given.policy and not resume:  # So that resuming needs no original.
+                    save_policy(given.policy, folder / name)
             write_json(folder / "config.json", config)
             patches = {"edits": [f"{x} was patched" for _, x in code.learner.patches]}
             write_json(folder / LEARNER_FILE, learner_record(learner, plan, game.spec) | patches)
@@ -170,7 +180,8 @@ def run_plan(
             if plan.game.assumes_one_team and plan.settings.get("share_weights"):
                 watchers.append(StillOneTeam())
             if plan.run.tensorboard:
-                watchers.append(TensorBoard(events or folder, loop.progress.steps))
+                watchers.append(board := TensorBoard(events or folder, loop.progress.steps))
+                recorder.on_test = board.on_test
             if display:
                 watchers.append(
                     LivePlot(folder, plan.kind.panels) if display == "live" else ProgressBar()
@@ -180,11 +191,14 @@ def run_plan(
             try:
                 loop.run(watchers)
             except Exception as error:
-                error.add_note(f"The run's first {loop.progress.steps:,} steps are in {folder}.")
+                note = f"The run's first {loop.progress.steps:,} steps are in {folder}."
+                if getattr(error, "errno", None) in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+                    note += f" Once there is room: {line_to_resume(folder, **again)}"
+                error.add_note(note)
                 raise
         if (
             loop.resumable
-            and not loop.signals.received
+            and not (checked or loop.signals.received)
             and (found := disagreement(learner, game.spec, loop.observations))
         ):
             logger.warning(f"The saved policy has come to act unlike the learner: {found}.")
@@ -195,9 +209,7 @@ def run_plan(
     run.networks, run.game = networks_in(recorder.latest), plan.given_game
     idle = resume and loop.progress.steps == steps_before and loop.status != "diverged"
     if idle or loop.signals.received or loop.status == "interrupted":
-        env = source.maker if source.kind == "factory" else source.label
-        again: dict[str, Any] = {} if is_safe_to_open(record) else {"env": env}
-        again |= (parts or {}) | room_to_train(run) | ({"live": True} if display == "live" else {})
+        again |= room_to_train(run)
         stopped = "Nothing was left to train" if idle else "Interrupted, and saved"
         logger.warning(f"{stopped}. To go on: {line_to_resume(folder, **again)}")
     return run
@@ -216,6 +228,12 @@ class StillOneTeam(Listener):
                     f"and say who plays together: {argument('teams', '*')} or "
                     f"{argument('teams', ';'.join(names))}."
                 )
+
+
+def _without_folders(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_folders(each) for name, each in value.items()}
+    return without_folders(value) if isinstance(value, str) else value
 
 
 def _refuse_to_overwrite(folder: Path) -> None:
@@ -241,6 +259,7 @@ def _new_folder(game: str, recipe: str, seed: int) -> Path:
             return folder
 
 
+@cache
 def _versions() -> dict[str, str]:
     packages = ("tennis-agents", "torch", "numpy", "numba", "scipy")
     return {"python": platform.python_version()} | {

@@ -1,18 +1,22 @@
 """Studies, and several runs, on one page."""
 
 import os
-import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tennis_lab.display.document import Block, Document, Table
 from tennis_lab.display.markup import plain
+from tennis_lab.errors import UnfairComparisonError
+from tennis_lab.files import without_folders
 from tennis_lab.learners.registry import ALGORITHMS
 from tennis_lab.recipes.recipe import Recipe
-from tennis_lab.studies.results import MATCHES_FILE, Study
-from tennis_lab.studies.verdicts import main_measure
+from tennis_lab.studies.results import Study, panels_in
+from tennis_lab.studies.suite import CAPTION, Suite
+from tennis_lab.studies.verdicts import main_measures
 from tennis_lab.training.run import Run
 from tennis_lab.values import shown
 
@@ -30,7 +34,9 @@ RUN_COLUMNS |= {"evaluation": "Kept weights", "last_evaluation": "Last weights",
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return "" if pd.isna(value) else f"{value:,.0f}" if value.is_integer() else f"{value:,.2f}"
-    return "" if value is None else f"{value:,}" if type(value) is int else str(value)
+    return (
+        "" if value is None else f"{value:,}" if type(value) is int else without_folders(str(value))
+    )
 
 
 def _outcome(status: str, solved: bool) -> str:
@@ -41,7 +47,9 @@ def _outcome(status: str, solved: bool) -> str:
 
 def _all_settings(stored: dict[str, Any]) -> dict[str, Any]:
     """A setting that is newer than a stored run had, in effect, its default there."""
-    settings: dict[str, Any] = stored["settings"]
+    settings = {
+        k: without_folders(x) if isinstance(x, str) else x for k, x in stored["settings"].items()
+    }
     for algorithm in () if "learner" in stored.get("parts", {}) else ALGORITHMS:
         if settings.keys() <= (defaults := Recipe.blank("", algorithm).settings).keys():
             return defaults | settings
@@ -71,7 +79,11 @@ def _columns_of(arms: Sequence[dict[str, Any]]) -> list[tuple[str, dict[str, Any
     no_parts = {name: None for arm in arms for name in arm.get("parts", {})}
     columns = []
     for arm in arms:
-        own_code = no_parts | arm.get("parts", {}) | {"start_from": arm.get("start_from")}
+        own_code = (
+            no_parts
+            | arm.get("parts", {})
+            | {"start_from": without_folders(arm.get("start_from") or "none")}
+        )
         columns.append((arm["name"], {"recipe": arm["recipe"]} | _all_settings(arm) | own_code))
     return columns
 
@@ -88,26 +100,43 @@ def _titles(sources: Sequence[Run | Study]) -> list[str]:
     ]
 
 
+def _verdicts(study: Study | Suite) -> list[Block]:
+    said = [
+        f"**{plain(x)}** {plain(without_folders(evidence))}" for x, evidence in study.sentences()
+    ]
+    return [*said, *(plain(line) for line in study.notes.splitlines() if line.strip())]
+
+
+def _suite_blocks(suite: Suite) -> list[Block]:
+    blocks = _verdicts(suite)
+    with suppress(UnfairComparisonError):  # The verdicts say why.
+        blocks += [Table(suite.table()), CAPTION, suite.plot_profiles()]
+    for game, study in suite.studies.items():
+        blocks += [f"## {plain(game)}", *_study_blocks(study)]
+    return blocks
+
+
 def _study_blocks(study: Study) -> list[Block]:
-    arms, measure = study.plan["arms"], main_measure(study)
-    parts = (re.split(r"(?<=\.) (?=Mean )|$", x, maxsplit=1) for x in study.verdicts())
-    blocks: list[Block] = [f"**{plain(verdict)}** {plain(evidence)}" for verdict, evidence in parts]
-    blocks += [plain(line) for line in study.notes.splitlines() if line.strip()]
-    if len(arms) > 1 and study.differences(arms[0]["name"], measure)["difference"].notna().any():
-        blocks.append(study.plot_differences(arms[0]["name"], measure))
+    arms, blocks = study.plan["arms"], _verdicts(study)
+    for measure in main_measures(study) if len(arms) > 1 else ():
+        if np.isfinite(study.differences(arms[0]["name"], measure)["difference"]).any():
+            blocks.append(study.plot_differences(arms[0]["name"], measure))
     runs = study.runs.reindex(columns=list(RUN_COLUMNS))
+    if study.teams:  # The mean over teams says nothing.
+        runs = runs.drop(columns=["evaluation", "last_evaluation"])
     runs["seed"] = runs["seed"].astype(str)
     runs["status"] = list(map(_outcome, study.runs["status"], study.runs["solved"]))
     blocks += [
         Table(study.page_table()),
         "These are medians over seeds, with 95% confidence intervals from five seeds up. "
         f"{TO_THE_SOLVE * study.has_goal}Weights are scored without exploration noise. "
-        f"Game: {plain(study.plan['env'])}. Backend: {plain(study.backend)}.",
+        f"Game: {plain(without_folders(study.plan['env']))}. Backend: {plain(study.backend)}.",
         *([study.plot_seeds("steps")] if study.has_goal else []),
-        # The mean of rivals' returns says nothing.
-        *([] if study.team_columns else [study.plot_curves()]),
+        # Early releases kept only the mean of rivals' returns, which says nothing.
+        *([] if study.has_rivals and "" in panels_in(study.curves, "") else [study.plot_curves()]),
+        *([study.plot_tests()] if "mean_test" in study.runs else []),
     ]
-    if (study.folder / MATCHES_FILE).exists():
+    with suppress(UnfairComparisonError):  # There are none, or they are of earlier runs.
         blocks += ["Each run's agents also played with every other's:", study.plot_matches()]
     return [
         *blocks,
@@ -137,7 +166,14 @@ def _side_by_side(runs: dict[str, Run], studies: dict[str, Study]) -> list[Block
     return blocks
 
 
-def joint_report(sources: Sequence[Run | Study]) -> Document:
+def joint_report(sources: Sequence[Any]) -> Document:
+    if len(sources) == 1 and isinstance(sources[0], Suite):
+        return Document(sources[0].name, _suite_blocks(sources[0]))
+    sources = [
+        x
+        for each in sources
+        for x in (each.studies.values() if isinstance(each, Suite) else [each])
+    ]
     titled = dict(zip(_titles(sources), sources, strict=True))
     if len(sources) == 1 and isinstance(sources[0], Study):
         return Document(next(iter(titled)), _study_blocks(sources[0]))

@@ -8,25 +8,26 @@ import nbformat
 from tennis_lab.display.document import Block, Document
 from tennis_lab.display.notebook_page import render_notebook
 from tennis_lab.envs.registry import EnvSource
-from tennis_lab.errors import RunFolderError, SettingsError, TennisError, argument
-from tennis_lab.files import own_runs, replacing
+from tennis_lab.errors import RunFolderError, SettingsError
+from tennis_lab.files import own_runs, write_outputs
 from tennis_lab.policies.modules import Model
+from tennis_lab.reports.of_run import run_report
+from tennis_lab.reports.of_studies import joint_report
 from tennis_lab.studies.results import Study
-from tennis_lab.studies.run_report import run_report
-from tennis_lab.studies.study_report import joint_report
+from tennis_lab.studies.suite import Suite, open_study
 from tennis_lab.training.run import Run
 
 Source = str | os.PathLike[str]
 FURTHER_WORK: list[Block] = ["## Further work", "*Write your own ideas here.*"]
 
 
-def _open(source: Source) -> Run | Study:
+def _open(source: Source) -> Run | Study | Suite:
     if isinstance(source, Run):  # It may still hold the user's own game and networks.
         return source
     folder = Path(source)
     for candidate in (folder, folder / "confirmation"):
         if (candidate / "study.json").exists():
-            return Study(candidate)
+            return open_study(candidate)
     if not (folder / "config.json").exists():
         raise RunFolderError(
             f"{folder} is neither a run's folder nor a study's. {own_runs()}".strip()
@@ -92,15 +93,7 @@ def report(
         files = {target: _page_of_notebook(Path(sources[0]), target.parent)}
     elif not is_page and target.suffix.lower() not in (".md", ".ipynb"):
         raise SettingsError(f"{out} must end in .html, .md or .ipynb.")
-    elif not is_page and target.exists():
-        raise TennisError(
-            f"{out} already exists, and may hold your own writing. Remove it, or choose another "
-            f"{argument('out')}."
-        )
     else:
         files = _files(sources, target, env, model)
-    for path, content in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as file:
-            file.write(content)
+    write_outputs(files)
     return target

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from tennis_lab.display import run_plots
+from tennis_lab.display import run_plots, study_plots
 from tennis_lab.display.document import Block, Document, Table
 from tennis_lab.display.markup import plain
 from tennis_lab.envs.contract import AgentSpec
@@ -14,14 +14,16 @@ from tennis_lab.envs.registry import EnvSource
 from tennis_lab.errors import TennisError
 from tennis_lab.evaluation.scoring import evaluate
 from tennis_lab.evaluation.watching import watch
-from tennis_lab.files import read_json
+from tennis_lab.files import read_json, without_folders
 from tennis_lab.learners.registry import ALGORITHMS
-from tennis_lab.policies.loading import load
+from tennis_lab.policies.loading import load, pattern_and_path
 from tennis_lab.policies.modules import Model
 from tennis_lab.recipes.recipe import Recipe, values_of
 from tennis_lab.recipes.settings import FIELDS, RunSettings
+from tennis_lab.studies.results import panels_in
 from tennis_lab.training.architecture import LEARNER_FILE, learner_record
 from tennis_lab.training.assembly import make_learner
+from tennis_lab.training.resuming import OPPONENTS_FILE
 from tennis_lab.training.run import Run, panels_of
 from tennis_lab.values import shown
 
@@ -62,7 +64,7 @@ def _task(run: Run, agents: list[AgentSpec]) -> str:
         )
         kinds[agent.name] = f"observes {agent.observation_size} numbers and {does}"
     sentences = [
-        f"The game is {plain(run.config['env'])} (backend: {plain(run.config['backend'])})."
+        f"The game is {plain(without_folders(run.config['env']))} (backend: {plain(run.config['backend'])})."
     ]
     if len(set(kinds.values())) == 1:
         who = "Its one agent" if len(agents) == 1 else f"Each of its {len(agents)} agents"
@@ -96,7 +98,9 @@ def _algorithm(run: Run, recipe: Recipe | None, record: dict[str, Any]) -> list[
     if described:
         blocks.append("That description follows the settings, and cannot show changes to the code.")
     if start := run.config.get("start_from"):
-        blocks.append(f"Training began from the weights {plain(start['weights'])}.")
+        blocks.append(
+            f"Training began from the weights {plain(without_folders(start['weights']))}."
+        )
     return [block for block in blocks if block]
 
 
@@ -130,7 +134,10 @@ def _settings(run: Run, recipe: Recipe | None, record: dict[str, Any]) -> list[B
         name: field.meaning for name, field in (recipe.fields if recipe else FIELDS).items()
     }
     frame = pd.DataFrame(
-        [(name, shown(x), (meanings | own).get(name, "")) for name, x in settings.items()],
+        [
+            (name, without_folders(shown(x)), (meanings | own).get(name, ""))
+            for name, x in settings.items()
+        ],
         index=list(settings),
         columns=["Setting", "Value", "Meaning"],
     )
@@ -141,7 +148,9 @@ def _training(run: Run) -> list[Block]:
     summary = run.summary
     solve, started = summary.get("solving_episode"), summary.get("episodes_to_solve")
     blocks: list[Block] = [
-        run_plots.scores(run.episodes, summary.get("solved_at"), solve, started),
+        run_plots.scores(
+            run.episodes, summary.get("solved_at"), solve, started, summary.get("teams")
+        ),
         "These scores are from training, with exploration on.",
     ]
     if solve and solve != started:
@@ -149,6 +158,20 @@ def _training(run: Run) -> list[Block]:
             f"{blocks[-1]} The count of {started:,} episodes includes the {started - solve:,} that "
             "had begun in the other copies of the game and had not ended at the solve. The plot "
             "shows only those that ended."
+        )
+    if len(tests := run.tests):
+        bands = {
+            k: tests[["steps"]].assign(median=tests[x], low=None, high=None)
+            for k, x in panels_in(tests, "score").items()
+        }
+        bands = {
+            k: x.assign(arm="this run")[["arm", *x]].astype({"low": float, "high": float})
+            for k, x in bands.items()
+        }
+        blocks.append(
+            study_plots.curves(
+                bands, "steps", "Tests without exploration noise", summary.get("solved_at")
+            )
         )
     if len(run.updates):
         blocks.append(run_plots.learning(run.updates, panels_of(run.config)))
@@ -163,19 +186,24 @@ def _play(run: Run, env: EnvSource | None, model: Model | None) -> list[Block]:
         policy = load(run, model=model)
         name = "latest.pt" if policy.source.endswith("latest.pt") else "best.pt"
         policy = dataclasses.replace(policy, source=f"{name} of {run.folder.resolve().name}")
+        opponents = settings["opponents"] and "=".join(
+            filter(
+                None, [pattern_and_path(settings["opponents"])[0], str(run.folder / OPPONENTS_FILE)]
+            )
+        )
         episodes = min(settings["scoring_episodes"], 100)
-        result = evaluate(policy, env=env, episodes=episodes)
+        result = evaluate(policy, env=env, episodes=episodes, opponents=opponents)
         blocks.append(
             f"The {name.removesuffix('.pt')} weights, from step {policy.origin['steps']:,}, played "
             "without exploration noise, on seeds that had no part in choosing them."
         )
-        blocks += map(plain, str(result).splitlines())
+        blocks += map(plain, without_folders(str(result)).splitlines())
         blocks.append(
             dataclasses.replace(watch(policy, env=env, seconds=RALLY_SECONDS), caption="")
         )
     except TennisError as error:
         missing = "animation" if blocks else "evaluation"
-        blocks.append(f"There is no {missing}. {plain(error)}")
+        blocks.append(f"There is no {missing}. {plain(without_folders(str(error)))}")
     return blocks
 
 
@@ -185,7 +213,7 @@ def run_report(run: Run, env: EnvSource | None = None, model: Model | None = Non
     agents = [AgentSpec(*each) for each in record.get("agents", [])]
     engine = f" on the {run.summary['engine']} engine" if "engine" in run.summary else ""
     blocks: list[Block] = [
-        f"**{plain(run.outcome())}**",
+        f"**{plain(without_folders(run.outcome()))}**",
         f"This is one run of the recipe {plain(config['recipe'])}{engine}, with seed "
         f"{plain(config['seed'])}. Another seed would give other numbers.",
         *("## The task", _task(run, agents)),

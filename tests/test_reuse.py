@@ -1,0 +1,101 @@
+"""A stored result is used again only when it is known to be current."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from support import run_python
+
+import tennis_lab
+from tennis_agents import MADDPG
+from tennis_lab.errors import RunFolderError, UnfairComparisonError
+
+GAME = """
+import gymnasium, numpy as np
+from pathlib import Path
+TABLE, BUILT = {"step": 1.0}, dict(step=0.0)
+class Game(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
+    def __init__(self, luck=0):
+        self.luck, self.bonus = luck, float(Path("bonus.txt").read_text())
+    def reset(self, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+    def step(self, action):
+        fixed = TABLE["step"] + BUILT["step"] + self.luck * np.random.default_rng().random()
+        return np.zeros(1, np.float32), fixed + self.bonus * (1 + self.luck * action[0]), True, False, {}
+"""
+TINY = {"seeds": 1, "max_steps": 40, "scoring_episodes": 2, "workers": 1, "progress": False}
+
+
+@pytest.fixture
+def game(monkeypatch):
+    Path("table_game.py").write_text(GAME)
+    Path("bonus.txt").write_text("10")
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.delitem(sys.modules, "table_game", raising=False)
+    return __import__("table_game")
+
+
+def test_a_data_file_or_a_dict_that_changes_gives_new_runs(game):
+    def study():
+        return tennis_lab.study(env=game.Game, out="s", **TINY)
+
+    assert study().runs["evaluation"].item() == 11
+    assert "Reused 1 of its runs" in repr(study())
+    Path("bonus.txt").write_text("20")
+    assert study().runs["evaluation"].item() == 21
+    game.TABLE["step"] = 2.0
+    assert study().runs["evaluation"].item() == 22
+    assert len(list(Path("s").rglob("*tfevents*"))) == 1
+    game.BUILT["step"] = 5.0  # A worker cannot be told of this one.
+    assert "otherwise in a worker" in study().runs["error"].item()
+
+
+def test_a_game_that_does_not_repeat_is_reused_only_on_request(game):
+    how = {"env": lambda: game.Game(luck=1), "out": "s", **TINY}
+    first = tennis_lab.study(**how).runs["evaluation"].item()
+    with pytest.raises(RunFolderError, match="reuse=True"):
+        tennis_lab.study(**how)
+    assert tennis_lab.study(reuse=True, **how).runs["evaluation"].item() == first
+
+
+class FromFile(MADDPG):
+    def observe(self, observations, actions, rewards, *rest):
+        scale = float(Path("scale.txt").read_text())
+        super().observe(observations, actions, scale * rewards, *rest)
+
+
+def test_a_learners_data_file_counts_too():
+    reused = []
+    for scale in ("1", "1", "2"):
+        Path("scale.txt").write_text(scale)
+        reused.append(tennis_lab.study(learner=FromFile, out="s", **TINY).plan["reused"])
+    assert reused == [0, 1, 0]
+
+
+def test_matches_of_earlier_runs_are_not_shown():
+    how = TINY | {"seeds": 2, "out": "s"}
+    tennis_lab.cross_play(tennis_lab.study(**how), episodes=2, progress=False)
+    assert "also played" in tennis_lab.describe("s").page()
+    for change in ({"seeds": 3}, {"actor_lr": 1e-4}):
+        study = tennis_lab.study(**how | change)
+        assert "also played" not in tennis_lab.describe("s").page()
+        with pytest.raises(UnfairComparisonError, match="not of the present runs"):
+            study.plot_matches()
+
+
+def test_a_resume_in_a_mended_game_scores_its_best_weights_again(game):
+    run = tennis_lab.train(game.Game, out="run", max_steps=40, progress=False)
+    Path("bonus.txt").write_text("-5")
+    after = tennis_lab.train(game.Game, out="run", resume=True, max_steps=80)
+    assert (run.summary["best_evaluation"], after.summary["best_evaluation"]) == (11, -4)
+
+
+def test_the_helpers_own_statements_run_once():
+    helper = Path(sys.modules["tennis_agents"].__file__).read_text("utf-8")
+    Path("tennis_agents.py").write_text(helper + '\nprint("imported")\n', "utf-8")
+    printed = run_python(
+        "import tennis_lab; tennis_lab.train(max_steps=40)", env=os.environ | {"PYTHONPATH": "."}
+    )
+    assert printed.count("imported") == 1
