@@ -1,4 +1,4 @@
-"""What the adapters add to a step of one copy of a game, in microseconds. It exits with 1 on a miss.
+"""What the adapters add to a step of one copy of a game, in microseconds. A miss exits with 1.
 
 The bare game is given the very actions that the adapter gave it, from the same seeds.
 """

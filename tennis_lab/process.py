@@ -1,4 +1,4 @@
-"""Process-wide state that a run or a score borrows and gives back: threads and random generators."""
+"""Process-wide state that a run or a score borrows and gives back: threads and generators."""
 
 import gc
 import random

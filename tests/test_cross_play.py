@@ -129,7 +129,7 @@ def test_a_study_of_rivals_swaps_whole_teams_and_judges_each(teams):
     assert fixed.returns == pytest.approx({x: own["learns", 0][x] for x in ("blue", "green")})
 
 
-def test_fixed_opponents_score_a_study_choose_weights_and_allow_tuning():
+def test_fixed_opponents_score_a_study_and_allow_tuning():
     game = {"env": "particles.simple_adversary", "progress": False, "workers": 1, **BRIEF}
     first = tennis_lab.train(game["env"], out="first", progress=False, **BRIEF)
     search = {"search": {"actor_lr": "1e-4:1e-2"}, "trials": 1, "seeds": 1, "confirm": 2}
@@ -140,7 +140,7 @@ def test_fixed_opponents_score_a_study_choose_weights_and_allow_tuning():
     )
     study = tuned.confirmation
     (verdict,) = study.verdicts()
-    assert "as adversary_*. Mean return of adversary_*" in verdict and "best weights" in verdict
+    assert "as adversary_*. Mean return of adversary_*" in verdict and "last weights" in verdict
     run = study.runs.iloc[0]
     folder = run_folder(study.folder, run["key"], run["seed"])
     by_hand = tennis_lab.evaluate(folder, f"agent_*={first.folder}", seed=run["seed"])

@@ -86,14 +86,14 @@ def test_a_run_that_stops_at_the_solve_is_not_set_beside_one_that_goes_on():
 
 def test_unsolved_runs_are_given_no_time():
     study = stored("wide-per")
-    verdict = study.verdict("no priorities", "as published")[0]
+    verdict = study.verdict("no smoothing", "as published")[0]
     assert (
         "is worse" in verdict
         and "solved 0 of 5 against 5 of 5" in verdict
         and "Mean" not in verdict
     )
-    assert np.isinf(study.measured("no priorities", "steps_to_solve")).all()
-    assert "Scores are read at" in study.verdict("no priorities", "as published", "mean_100")[0]
+    assert np.isinf(study.measured("no smoothing", "steps_to_solve")).all()
+    assert "Scores are read at" in study.verdict("no smoothing", "as published", "mean_100")[0]
 
 
 def test_a_claim_of_solving_heeds_its_reference():
@@ -104,7 +104,7 @@ def test_a_claim_of_solving_heeds_its_reference():
         )
         return tennis_lab.check_claims("c.toml").frame["Verdict"].item()
 
-    assert (claim("no priorities"), claim("as published")) == ("held", "did not hold")
+    assert (claim("no smoothing"), claim("as published")) == ("held", "did not hold")
     with pytest.raises(SettingsError, match="no arm"):
         claim("nobody")
 
@@ -180,11 +180,15 @@ def test_stratified_intervals_cover_the_truth(shape, games, seeds, monkeypatch):
         "improvement": aggregates.improvement,
         "profile": lambda x, y: aggregates.profile(x)[..., 25],
     }
+
+    def estimate(name, x, y):
+        if name == "profile":
+            return np.array(aggregates.profile_band(x))[:, 25]
+        return aggregates.estimate(statistics[name], x, y)
+
     for name, statistic in statistics.items():
         truth = np.mean([statistic(draw(1000, 0.05), draw(1000)) for _ in range(8)])
-        found = np.array(
-            [aggregates.estimate(statistic, draw(seeds, 0.05), draw(seeds)) for _ in range(200)]
-        )
+        found = np.array([estimate(name, draw(seeds, 0.05), draw(seeds)) for _ in range(200)])
         covered = np.mean((found[:, 1] <= truth) & (truth <= found[:, 2]))
         print(name, shape, games, seeds, covered)
         assert covered >= 0.9, name

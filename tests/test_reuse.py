@@ -14,7 +14,8 @@ from tennis_lab.errors import RunFolderError, UnfairComparisonError
 GAME = """
 import gymnasium, numpy as np
 from pathlib import Path
-TABLE, BUILT = {"step": 1.0}, dict(step=0.0)
+TABLE = {"step": 1.0}
+BUILT = dict(step=0.0)
 class Game(gymnasium.Env):
     observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
     def __init__(self, luck=0):
@@ -23,7 +24,8 @@ class Game(gymnasium.Env):
         return np.zeros(1, np.float32), {}
     def step(self, action):
         fixed = TABLE["step"] + BUILT["step"] + self.luck * np.random.default_rng().random()
-        return np.zeros(1, np.float32), fixed + self.bonus * (1 + self.luck * action[0]), True, False, {}
+        reward = fixed + self.bonus * (1 + self.luck * action[0])
+        return np.zeros(1, np.float32), reward, True, False, {}
 """
 TINY = {"seeds": 1, "max_steps": 40, "scoring_episodes": 2, "workers": 1, "progress": False}
 

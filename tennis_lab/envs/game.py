@@ -82,7 +82,7 @@ def game_of(env: EnvSource | Game) -> Game:
 
 
 def record_in(stored: dict[str, Any], settings: dict[str, Any]) -> Record:
-    """That of a weight file, a run or a study. Early releases kept some of it among the settings."""
+    """That of a weight file, a run or a study. Early releases kept part among the settings."""
     early = {name: settings.get(name) for name in ("episode_steps", "teams")}
     return early | (stored.get("game") or {}) | {"env": without_folders(stored["env"])}
 

@@ -1,4 +1,4 @@
-"""Level-based foraging and rware. Each calls its time limit a termination, and draws to a window."""
+"""Level-based foraging and rware. Each calls its time limit a termination, and opens a window."""
 
 import math
 from typing import Any

@@ -43,7 +43,7 @@ def _drop_caller_checks(env: ParallelEnv) -> None:
 
 
 def _own_limit(env: Any) -> tuple[Any, str] | None:
-    """The object and the attribute that hold it, in the games of PettingZoo, of mpe2 and our own."""
+    """The object and the attribute that hold it, in PettingZoo's games, mpe2's and our own."""
     game = getattr(env, "unwrapped", env)
     if isinstance(game, ParallelGame):
         return game.game, "episode_steps"
@@ -216,7 +216,7 @@ class PettingZooBatch(Copies):
         if going_on:
             self._note_state(index, slice(2))
         elif self._states is not None and (step.truncated > step.terminated)[index].any():
-            # A time limit's last state counts. If the game has let it go, the one before is nearest.
+            # A time limit's last state counts. If it is gone, the one before is nearest.
             self._states[1, index] = self._states[0, index]
             with suppress(AttributeError, LookupError, AssertionError, RuntimeError, TypeError):
                 self._note_state(index, slice(2))

@@ -40,7 +40,7 @@ def _statistics(wrapper: Any) -> bytes:
 
 @contextmanager
 def statistics_refused(env: Any) -> Iterator[None]:
-    """Around some play, after which a wrapper's means of the observations must be what they were."""
+    """Around some play, which must not change a wrapper's means of the observations."""
     before = [(wrapper, _statistics(wrapper)) for wrapper in wrappers_of(env)]
     yield
     for wrapper, statistics in before:

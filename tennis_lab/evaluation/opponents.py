@@ -26,7 +26,7 @@ class Opponents(NamedTuple):
         return self.policy and f"{digest([self.policy])} {self.policy.sampled} {[*self.sides]}"
 
     def against(self, policy: Any, score: Callable[[Any], Any]) -> Any:
-        """An evaluation in which each side plays in turn. Its score is the mean of their returns."""
+        """Each side plays in turn, and the score is the mean of their returns."""
         if self.policy is None:
             return score(policy)
         if not isinstance(policy, NetworkPolicy):

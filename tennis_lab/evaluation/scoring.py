@@ -233,7 +233,7 @@ def evaluate(
     Our weights play the game that they were trained on, with its options and its time limit.
     `episode_steps` is another limit. `sample` says whether a stochastic policy's
     actions are drawn from it, where the weight file's own choice is not wanted. `opponents` are
-    fixed weights, against which each team is scored in turn, or "NAMES=WEIGHTS" for some teams only.
+    fixed weights, against which each team is scored in turn, or "NAMES=WEIGHTS" for some teams.
     """
     episodes = read_value("episodes", episodes, int)
     if not 1 <= episodes <= MAX_EPISODES:

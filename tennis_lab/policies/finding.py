@@ -81,7 +81,7 @@ def actor_files(files: Sequence[Path], agents_of: Callable[[Path], int], where: 
 
 
 def class_beside(path: Path, modules: Modules) -> str | None:
-    """FILE.py:CLASS for the nearest class to a weight file that makes its layers. None is imported."""
+    """FILE.py:CLASS of the class nearest a weight file that makes its layers. None is imported."""
     wanted, found = {name.removeprefix("module.").partition(".")[0] for name in modules}, []
     files = [x for folder in (path.parent, path.parent / "..") for x in sorted(folder.glob("*.py"))]
     for file in files[:MOST_FILES] if path.is_file() else ():

@@ -206,7 +206,8 @@ def foreign_policy(files: Sequence[Actors], layers: str | None) -> NetworkPolicy
             logger.warning(f"Taking the agents in {path.name} in this order: {', '.join(held)}")
     if len(networks) not in (1, len(spec.agents)):
         raise WeightsError(
-            f"There are {len(networks)} actors in {label}, for {spec.name}'s {len(spec.agents)} agents."
+            f"There are {len(networks)} actors in {label}, for "
+            f"{spec.name}'s {len(spec.agents)} agents."
         )
     model = argument("model", (beside := class_beside(files[0].path, first)) or "model.py:Actor")
     remedy = f"state its forward pass with {argument('layers')}, or give {model}"
@@ -219,7 +220,8 @@ def foreign_policy(files: Sequence[Actors], layers: str | None) -> NetworkPolicy
     usual, plays = usual_reading(readings, game, label, remedy)
     if plays:
         logger.warning(
-            f"Reading {label} as {usual.layers}. That is the usual reading of its keys, and none of "
+            f"Reading {label} as {usual.layers}. That is the usual "
+            "reading of its keys, and none of "
             f"{len(readings) - 1} others plays clearly better. To be certain, {remedy}."
         )
         return usual.policy

@@ -16,7 +16,8 @@ def owners_named(policies: Sequence[NetworkPolicy], patterns: Sequence[str | Non
     if not any(patterns):
         if len({tuple(x.agents) for x in policies if x.agents and x.env}) > 1:
             raise WeightsError(
-                "These weights list their agents in different orders. Say whom each plays, as in 'enemy_*=runs/second'."
+                "These weights list their agents in different orders. Say whom "
+                "each plays, as in 'enemy_*=runs/second'."
             )
         if len(policies) == count:
             return list(range(count))

@@ -52,7 +52,7 @@ class Player(nn.Module):
     ) -> tuple[Tensor, Any]:
         """An action in [-1, 1], or a value for each choice, and the next memory.
 
-        `memory` is zeros as an episode begins. `noise` comes from the method of that name. `lot` is a
+        `memory` is zeros as an episode begins. `noise` comes from the method so named. `lot` is a
         number in [0, 1) that picks an ensemble's sub-policy.
         """
         frame = self.recoding.function(observations, torch) if self.recoding else observations
@@ -117,7 +117,7 @@ class Player(nn.Module):
         return low, high
 
     def own_action(self, values: Tensor) -> Tensor:
-        """As the game's own `step` takes it, in one row: within its bounds, or each part's choice."""
+        """As the game's own `step` takes it, in one row: within bounds, or each part's choice."""
         own = self.translator()
         if self.chooses:
             return torch.cat(self.choices(values), dim=1) + torch.tensor(own.starts if own else 0)

@@ -104,7 +104,7 @@ class NetworkPolicy(nn.Module):
 
     @torch.no_grad()
     def forward(self, observations: ArrayLike) -> Array:
-        """(environment, agent, feature) to actions in [-1, 1] or one-hot. One game needs no axis."""
+        """(environment, agent, feature) to actions in [-1, 1] or one-hot. One game: no axis."""
         given = np.array(observations, np.float32)
         batch = given.reshape(-1, *np.atleast_2d(given).shape[-2:])
         if len(self.players) not in (1, batch.shape[1]):
@@ -226,7 +226,10 @@ class NetworkPolicy(nn.Module):
             return f"{spec.name} flattens to another layout."
         choices = player.agent.choices if player.agent else (player.outputs,) * player.chooses
         if self.env and player.gives != "raw" and choices != agent.choices:
-            return f"in {spec.name}, {agent.name} has other {agent.action_kind} actions than its actor."
+            return (
+                f"in {spec.name}, {agent.name} has other "
+                f"{agent.action_kind} actions than its actor."
+            )
         possible = [needed]
         if agent.masked:  # An actor that was trained without the mask reads what comes before it.
             possible.append(needed - agent.action_size)

@@ -100,7 +100,7 @@ OPERATIONS: dict[str, Callable[..., list[Layer] | None]] = {
 
 
 def traced(network: nn.Module, inputs: int) -> list[Layer] | None:
-    """A copy of the network as it plays, if each operation is known and takes the last one's result."""
+    """A copy of the network as it plays, if it is a chain of known operations."""
     last = torch.ones(3, inputs, device=next(network.parameters(), torch.zeros(0)).device)
     calls, outputs = calls_of(network, last)
     layers: list[Layer] = []

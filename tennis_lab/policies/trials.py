@@ -32,7 +32,7 @@ class Reading(NamedTuple):
     layers: str
     policy: NetworkPolicy
     cost: float = 0
-    # For each batch norm: the layers before it, and the mean and variance that they gave in training.
+    # For each batch norm: the layers before it, and their mean and variance in training.
     statistics: Sequence[tuple[Network, Array, Array]] = ()
 
 
@@ -123,7 +123,8 @@ def usual_reading(
             f"{argument('layers', x)} got {played[x].mean():.2f}" for x in listed[:4]
         )
         raise WeightsError(
-            f"{label} can be read in several ways, and the usual one, which comes first here, plays "
+            f"{label} can be read in several ways, and the usual "
+            "one, which comes first here, plays "
             f"clearly worse in a trial: {scores}. Only its author's forward() says which is true, "
             f"so {remedy}."
         )

@@ -80,7 +80,7 @@ def _read_recipe(path: Path, usual_base: str, parts: dict[str, Any]) -> Recipe:
 
 
 def plan_run(env: Env, recipe: RecipeSource | None, changes: dict[str, Any]) -> Recipe:
-    """The recipe with the user's changes, and its game: `env`, or that of `start_from`, or Tennis."""
+    """The recipe with the user's changes, and its game: `env`, that of `start_from`, or Tennis."""
     recipe = recipe or ("maddpg" if changes.get("config") else None)
     start, changes = read_start(env, with_config(changes))
     record, own = (start.policy.record, start.policy.game) if start else ({}, None)

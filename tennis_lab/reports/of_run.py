@@ -64,7 +64,8 @@ def _task(run: Run, agents: list[AgentSpec]) -> str:
         )
         kinds[agent.name] = f"observes {agent.observation_size} numbers and {does}"
     sentences = [
-        f"The game is {plain(without_folders(run.config['env']))} (backend: {plain(run.config['backend'])})."
+        f"The game is {plain(without_folders(run.config['env']))} "
+        f"(backend: {plain(run.config['backend'])})."
     ]
     if len(set(kinds.values())) == 1:
         who = "Its one agent" if len(agents) == 1 else f"Each of its {len(agents)} agents"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from tennis_lab.studies.statistics import Numbers
+from tennis_lab.studies.statistics import Numbers, share
 
 RESAMPLES, LEAST_SEEDS = 2000, 5
 THRESHOLDS = np.linspace(0, 1, 51)
@@ -20,7 +20,7 @@ def interquartile_mean(scores: Numbers) -> Numbers:
 
 
 def improvement(first: Numbers, second: Numbers) -> Numbers:
-    """The probability that a run of the first beats a run of the second, on a game picked at random."""
+    """The probability that a run of the first beats one of the second, on a random game."""
     return (1 + np.sign(first[..., :, None] - second[..., None, :]).mean(axis=(-3, -2, -1))) / 2
 
 
@@ -45,3 +45,11 @@ def estimate(statistic: Callable[..., Numbers], *samples: Numbers) -> tuple[Any,
     tail = stats.norm.cdf(np.sqrt(seeds / (seeds - 1)) * stats.t.ppf(0.025, seeds - 1))
     low, high = np.quantile(statistic(*drawn), [tail, 1 - tail], axis=0)
     return value, low, high
+
+
+def profile_band(scores: Numbers) -> tuple[Any, Any, Any]:
+    """Resampling calls 10 of 10 certain, so the band is at least as wide as the exact binomial."""
+    shares, low, high = estimate(profile, scores)
+    counts, places = np.unique(np.rint(shares * scores.size).astype(int), return_inverse=True)
+    exact = np.array([share(count, scores.size) for count in counts])[places]
+    return shares, np.minimum(low, exact[:, 1]), np.maximum(high, exact[:, 2])

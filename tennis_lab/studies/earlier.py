@@ -33,7 +33,8 @@ def prepare(folder: Path, several: bool = False) -> dict[str, Any]:
         plan = read_plan(folder)  # Refuses one that a later release wrote.
         if ("games" in plan) != several:
             raise RunFolderError(
-                f"{folder} holds a study of {'one game' if several else 'several games'}. Choose another {argument('out')}."
+                f"{folder} holds a study of "
+                f"{'one game' if several else 'several games'}. Choose another {argument('out')}."
             )
     elif taken := [
         n

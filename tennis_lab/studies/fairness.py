@@ -1,4 +1,4 @@
-"""What may be compared. Verdicts, claims, tuning and pages all ask `compared` or `check_settings`."""
+"""What may be compared. Verdicts, claims, tuning and pages all ask here."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -52,7 +52,8 @@ def check_settings(settings: Sequence[dict[str, Any]], names: Sequence[str], wha
 def in_self_play() -> UnfairComparisonError:
     return UnfairComparisonError(
         "that is a result of self-play, where a team's return says as much of its rivals as of "
-        f"itself. Score them against common opponents, by cross-play or with {argument('opponents')}."
+        "itself. Score them against common opponents, by "
+        f"cross-play or with {argument('opponents')}."
     )
 
 
@@ -105,7 +106,7 @@ def _race(
     samples: list[np.ndarray],
     measure: str,
 ) -> Basis:
-    """A run that has not solved has an infinite cost. So has one that took longer than it was given."""
+    """An unsolved run has an infinite cost. So has one that took longer than another was given."""
     check_settings(settings, STOPPING, "when they stop")
     unit, every = measure.removesuffix("_to_solve"), pd.concat(runs)
     cut_off = every[~every["solved"] & ~every["status"].isin(["diverged", "crashed"])]

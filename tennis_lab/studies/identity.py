@@ -61,7 +61,7 @@ def _first_updates(recipe: Recipe) -> list[float]:
 def run_key(
     env: EnvSource | Game, recipe: Recipe, code: RunCode | None = None, signature: Any = None
 ) -> str:
-    """It changes with a run's game, its settings, its code, and what the game and the learner do."""
+    """It changes with a run's game, settings and code, and with what game and learner do."""
     game = game_of(env)
     code = code or RunCode(learner_code(recipe), game_code(game.source))
     # Rounded, so that most other machines agree. One that does not only repeats the run.

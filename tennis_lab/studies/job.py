@@ -121,8 +121,8 @@ def _check_worker(job: Job) -> None:
         differing += ["learner"] * (not np.allclose(own, job.signature, 1e-3))
     if differing:
         raise TennisError(
-            f"The {' and the '.join(differing)} behave otherwise in a worker than in the study's own "
-            "process. Make any change to a module in its file, or hand it in as an argument."
+            f"The {' and the '.join(differing)} behave otherwise in a worker than in the study's "
+            "own process. Make any change to a module in its file, or hand it in as an argument."
         )
 
 

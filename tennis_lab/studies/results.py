@@ -150,7 +150,7 @@ class Study:
         return table.assign(**{x: table[x].astype(str).str.strip().str.lower() for x in words})
 
     def _read(self, name: str) -> pd.DataFrame:
-        """In the plan's order, with each arm's name as given and not as it is made safe in the file."""
+        """In the plan's order, with each arm's name as given and not as made safe in the file."""
         table, path = self._csv(name, NUMBERS[name]), self.folder / name
         keys = {arm["key"] for arm in self.plan["arms"]}
         if "key" not in table or (strange := set(table["key"]) - keys):
@@ -173,7 +173,8 @@ class Study:
     def _refuse_filtered(self, name: str, filtered: Any) -> None:
         if filtered:
             raise RunFolderError(
-                f"{self.folder / name} has lost some of its rows. Restore it, or run the study again."
+                f"{self.folder / name} has lost some of its rows. "
+                "Restore it, or run the study again."
             )
 
     @cached_property
@@ -182,7 +183,8 @@ class Study:
         runs = self._read("results.csv")
         if "status" not in runs or not set(runs.get("solved", [None])) <= {"true", "false"}:
             raise RunFolderError(
-                f"{self.folder / 'results.csv'} must have a column status, and True or False in its column solved."
+                f"{self.folder / 'results.csv'} must have a column status, "
+                "and True or False in its column solved."
             )
         planned = set(itertools.product(self.arms, self.plan["seeds"]))
         self._refuse_filtered(
@@ -512,7 +514,8 @@ class Study:
 
     def plot_curves(self, against: str = "steps") -> Picture:
         panels = {k: self.bands(against, x) for k, x in panels_in(self.curves, "mean_100").items()}
-        title = f"Mean of the last 100 episodes{' of self-play' * self.has_rivals}: the median over seeds"
+        played = " of self-play" * self.has_rivals
+        title = f"Mean of the last 100 episodes{played}: the median over seeds"
         return study_plots.curves(panels, against, title, self.solved_at)
 
     def plot_tests(self) -> Picture:
@@ -539,8 +542,9 @@ class Study:
     def _caption(self) -> str:
         return (
             "Medians over seeds, with 95% confidence intervals from five seeds up. "
-            f"{'Teams are scored against common opponents, unless it says self-play. ' * self.has_rivals}"
-            f"Backend: {self.backend}."
+            + "Teams are scored against common opponents, unless it says self-play. "
+            * self.has_rivals
+            + f"Backend: {self.backend}."
         )
 
     def __repr__(self) -> str:
@@ -578,8 +582,3 @@ def pairs_of(runs: list[tuple[str, int]], seeds: list[int]) -> list[Any]:
 def _check_measure(name: str) -> None:
     if name not in UNITS:
         raise SettingsError(f"Unknown measure {name!r}. Choose one of: {', '.join(UNITS)}.")
-
-
-def open_study(folder: str | os.PathLike[str]) -> Study:
-    """Open a study's folder, finished or not."""
-    return Study(folder)

@@ -199,7 +199,8 @@ def _run_study(
             run_folder(folder, *run).exists() for run in jobs
         ):
             raise RunFolderError(
-                f"{folder} holds runs of {game.spec.name}, which does not repeat itself from a seed, so "
+                f"{folder} holds runs of {game.spec.name}, which does "
+                "not repeat itself from a seed, so "
                 f"we cannot know that it is unchanged. If it is, add {argument('reuse', True)}. "
                 f"Otherwise choose another {argument('out')}."
             )

@@ -53,7 +53,7 @@ class Suite:
 
     @cached_property
     def scores(self) -> dict[str, np.ndarray]:
-        """Each arm's normalised (game, seed) scores. Each team of a competitive game is one game."""
+        """Each arm's normalised (game, seed) scores. Each rival team counts as one game."""
         rows = []
         for game, study in self.studies.items():
             for measure in verdicts.main_measures(study) if study.teams else [_score_in(study)]:
@@ -90,7 +90,7 @@ class Suite:
         """For each arm, the share of runs whose normalised score reaches each threshold."""
         frames = []
         for arm in self.arms:
-            share, low, high = aggregates.estimate(aggregates.profile, self._of(arm))
+            share, low, high = aggregates.profile_band(self._of(arm))
             frames.append(
                 pd.DataFrame(
                     {
@@ -126,9 +126,12 @@ class Suite:
                 (
                     verdicts.headline(arm, reference, int(low > 0) - int(high < 0), role),
                     f"Interquartile mean of normalised scores: {iqm(both[0]):.2f} against "
-                    f"{iqm(both[1]):.2f}, a difference of {with_interval(gap, 2)}. The probability of "
-                    f"improvement is {with_interval(self.probability_of_improvement(arm, reference), 2)}. "
-                    "On each game, all had equal steps, one choice of weights and one way of acting.",
+                    f"{iqm(both[1]):.2f}, a difference of "
+                    f"{with_interval(gap, 2)}. The probability of "
+                    "improvement is "
+                    f"{with_interval(self.probability_of_improvement(arm, reference), 2)}. "
+                    "On each game, all had equal steps, one choice of "
+                    "weights and one way of acting.",
                 )
             )
         return found

@@ -270,7 +270,8 @@ def _database_errors(folder: Path) -> Iterator[None]:
     except (storage, import_extra("sqlalchemy", "tune").exc.OperationalError) as error:
         cause = getattr(error.__cause__, "orig", error.__cause__)
         raise RunFolderError(
-            f"{folder / 'search.db'} cannot be written: {cause}. Once it can, the same search goes on."
+            f"{folder / 'search.db'} cannot be written: {cause}. "
+            "Once it can, the same search goes on."
         ) from error
 
 

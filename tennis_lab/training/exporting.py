@@ -92,7 +92,8 @@ def export(
 ) -> list[Path]:
     """Write actor_0, actor_1, ... into the folder `out`, as "onnx", "state-dict" or "all".
 
-    `sample` is as in `evaluate`. `critics` adds one run's latest critics. If it had a `learner` or a factory, give that again.
+    `sample` is as in `evaluate`. `critics` adds one run's latest critics. If it had a
+    `learner` or a factory, give that again.
     """
     if format not in FORMATS:
         raise SettingsError(f"format must be onnx, state-dict or all, not {format!r}.")

@@ -33,7 +33,7 @@ UNSOLVED = dict.fromkeys(
 
 
 class Recorder(Listener):
-    """`origin` and the game's `record` go in weight files. `on_test` hears each row of tests.csv."""
+    """`origin` and the game's `record` go in weight files. `on_test` hears each test."""
 
     def __init__(self, folder: Path, judge: Judge, origin: dict[str, Any], record: Record) -> None:
         self.folder, self.judge, self.origin, self.record = folder, judge, origin, record

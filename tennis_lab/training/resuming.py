@@ -146,7 +146,7 @@ def _stored_game(stored: dict[str, Any], env: Env, out: Path) -> Game:
 
 
 def _shares_with_all(stored: dict[str, Any], game: Game) -> bool:
-    """Before runs stored their game, MADDPG shared across teams, and MAPPO where none was declared."""
+    """Before runs stored their game, MADDPG shared across teams, and MAPPO if it saw none."""
     early = "game" not in stored and stored["settings"].get("share_weights")
     everyone = stored.get("algorithm") != "mappo" or not game.spec.declares_teams
     return bool(stored.get("shares_with_all") or (early and everyone))

@@ -81,7 +81,8 @@ def train(
 
     `start_from` begins with trained weights: what `load` takes, with any `layers` or `model`.
 
-    The defaults are Tennis or the starting weights' game, its recipe, seed 0 and a new folder under runs/. With `resume`,
+    The defaults are Tennis or the starting weights' game, its recipe, seed 0 and a new folder
+    under runs/. With `resume`,
     they are what the run in `out` was started with. `live` plots the run in a notebook.
     """
     with compile_notice(progress):
