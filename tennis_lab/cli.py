@@ -283,6 +283,7 @@ def tune(parser: Parser, arguments: Sequence[str]) -> int:
     parser.add("--search", action="append", metavar="RANGE", help=ranges)
     parser.add("--trials", metavar="N", help="in all, counting earlier ones; default: 30")
     parser.add("--seeds", metavar="N", help="for each trial; default: 3")
+    parser.add("--reuse", action="store_true", help="also trials that are not known to be current")
     parser.add("--confirm", metavar="N", help="fresh seeds for the winner; default: 10")
     parser.add("--objective", help="steps (default), seconds or episodes to solve, or evaluation")
     _add_many_runs(parser, arguments)

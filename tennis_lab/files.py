@@ -92,6 +92,12 @@ def check_replaceable(path: Path, content: bytes | None = None, ours_too: bool =
         )
 
 
+def set_aside(path: Path) -> str | None:
+    """Give the file, if there is one, a name that nothing reads. Returns that name."""
+    names = (path.with_stem(f"{path.stem}-earlier-{n}") for n in itertools.count(1))
+    return path.rename(next(x for x in names if not x.exists())).name if path.exists() else None
+
+
 def write_outputs(files: Mapping[Path, bytes], ours_too: bool = True, aside: bool = False) -> None:
     """Every file that a user asks for is written here, and none unless all of them may be.
 
@@ -103,9 +109,7 @@ def write_outputs(files: Mapping[Path, bytes], ours_too: bool = True, aside: boo
         except RunFolderError:
             if not aside:
                 raise
-            names = (path.with_stem(f"{path.stem}-earlier-{n}") for n in itertools.count(1))
-            kept = path.rename(next(name for name in names if not name.exists()))
-            logger.warning(f"{path} may have been edited, so it is kept as {kept.name}.")
+            logger.warning(f"{path} may have been edited, so it is kept as {set_aside(path)}.")
     for path, content in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         earlier = _receipt(path, path.read_bytes()) if path.is_file() else None

@@ -4,13 +4,14 @@ import shutil
 from fnmatch import fnmatch
 
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium.spaces import Box
 from pettingzoo import ParallelEnv
 from support import BRIEF, ROOT, flags
 
 import tennis_lab
-from tennis_lab.errors import SettingsError
+from tennis_lab.errors import RunFolderError, SettingsError
 from tennis_lab.studies.results import run_folder
 
 SMALL = {"workers": 1, "progress": False, "scoring_episodes": 10, **BRIEF}
@@ -29,7 +30,7 @@ def test_each_match_takes_a_from_the_first_run_and_b_from_the_second(pairs):
     key = pairs.plan["arms"][0]["key"]
     for match in matches.itertuples():
         folders = [run_folder(pairs.folder, key, x) for x in (match.first_seed, match.second_seed)]
-        scored = tennis_lab.evaluate(*folders, episodes=200)
+        scored = tennis_lab.evaluate(*folders, episodes=200, seed=match.Index)
         assert [match.score_A, match.score_B] == pytest.approx([*scored.returns.values()], abs=1e-4)
     assert matches["score_A"].nunique() > 1
     assert pairs.plot_matches().png.startswith(b"\x89PNG")
@@ -97,6 +98,11 @@ class Roles(ParallelEnv):
         return self.reset()[0], rewards, dict.fromkeys(actions, True), {}, {}
 
 
+class DoubledRoles(Roles):
+    def step(self, actions):
+        return super().step({name: 2 * action for name, action in actions.items()})
+
+
 @pytest.mark.parametrize("teams", ["red_*;blue,green", "blue,green;red_*", "red_*;blue;green"])
 def test_a_study_of_rivals_swaps_whole_teams_and_judges_each(teams):
     arms = {"learns": {"lr": 0.01}, "does not": {"lr": 1e-12}}
@@ -121,6 +127,13 @@ def test_a_study_of_rivals_swaps_whole_teams_and_judges_each(teams):
     assert (
         study.plot_curves().figure.axes[1].get_title("left") == f"Return of {teams.split(';')[1]}"
     )
+
+    stored = (study.folder / "matches.csv").read_bytes()
+    other = tennis_lab.cross_play(study, env=DoubledRoles, episodes=1, progress=False)
+    assert list(other["score_blue"]) == pytest.approx(
+        list(2 * study.matches["score_blue"]), abs=1e-3
+    )
+    assert (study.folder / "matches.csv").read_bytes() == stored
 
     opponents = folders["does not", 0]
     fixed = tennis_lab.evaluate(
@@ -147,3 +160,12 @@ def test_fixed_opponents_score_a_study_and_allow_tuning():
     assert run["evaluation"] == pytest.approx(by_hand.returns["adversary_0"], abs=1e-3)
     shutil.rmtree("first")
     assert "against" in tennis_lab.describe(folder).page()
+
+
+def test_a_table_that_lacks_one_sides_rows_is_refused(pairs):
+    tennis_lab.cross_play(pairs, episodes=2, progress=False)
+    shutil.copytree(pairs.folder, "copy")
+    table = pd.read_csv("copy/matches.csv", dtype=str)
+    table[table["first_seed"] == "0"].to_csv("copy/matches.csv", index=False)
+    with pytest.raises(RunFolderError, match="lost some of its rows"):
+        tennis_lab.open_study("copy").plot_matches()

@@ -192,3 +192,15 @@ def test_stratified_intervals_cover_the_truth(shape, games, seeds, monkeypatch):
         covered = np.mean((found[:, 1] <= truth) & (truth <= found[:, 2]))
         print(name, shape, games, seeds, covered)
         assert covered >= 0.9, name
+
+
+def test_noise_decides_no_verdict_and_a_head_start_is_named():
+    arms = {
+        "cold": {},
+        "warm": {"start_from": str(ROOT / "saved_model/tennis.pt")},
+        "longer": {"max_steps": 816},
+    }
+    study = tennis_lab.study(arms=arms, stop_when_solved=False, **SMALL | {"envs": 8})
+    warm, longer = study.verdicts()
+    assert "score of the best weights" in warm and '"warm" started from' in warm
+    assert longer.startswith("No verdict")

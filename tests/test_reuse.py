@@ -9,7 +9,7 @@ from support import run_python
 
 import tennis_lab
 from tennis_agents import MADDPG
-from tennis_lab.errors import RunFolderError, UnfairComparisonError
+from tennis_lab.errors import RunFolderError, SettingsError, UnfairComparisonError
 
 GAME = """
 import gymnasium, numpy as np
@@ -101,3 +101,34 @@ def test_the_helpers_own_statements_run_once():
         "import tennis_lab; tennis_lab.train(max_steps=40)", env=os.environ | {"PYTHONPATH": "."}
     )
     assert printed.count("imported") == 1
+
+
+def test_a_reward_at_the_end_of_a_long_episode_is_part_of_a_runs_identity(game):
+    class Long(game.Game):
+        def reset(self, seed=None, options=None):
+            self.steps = 0
+            return super().reset()
+
+        def step(self, action):
+            self.steps += 1
+            ended = self.steps == 250
+            return super().step(action)[0], self.bonus * ended, ended, False, {}
+
+    assert tennis_lab.study(env=Long, out="s", **TINY).runs["evaluation"].item() == 10
+    Path("bonus.txt").write_text("20")
+    Path("s/matches.csv").write_text("of the earlier runs")
+    Path("s/study.json").write_text(Path("s/study.json").read_text().replace('"study"', '"Mine"'))
+    assert tennis_lab.study(env=Long, out="s", **TINY).runs["evaluation"].item() == 20
+    assert not Path("s/matches.csv").exists() and Path("s/matches-earlier-1.csv").exists()
+    assert "Mine" in Path("s/study-earlier-1.json").read_text()
+
+
+def test_a_search_keeps_the_rules_of_a_study(game):
+    how = {"env": lambda: game.Game(luck=1), "search": {"discount": "0.5:0.9"}, "trials": 1}
+    how |= TINY | {"confirm": 1, "objective": "evaluation"}
+    with pytest.raises(SettingsError, match="unequal training"):
+        tennis_lab.tune(max_episodes=5, **how)
+    assert "with your own code" in repr(tennis_lab.tune(**how))
+    with pytest.raises(RunFolderError, match="reuse=True"):
+        tennis_lab.tune(**how)
+    assert len(tennis_lab.tune(reuse=True, **how).trials) == 1

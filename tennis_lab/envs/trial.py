@@ -1,16 +1,17 @@
 """Learning what a game is by playing it briefly, with fixed seeds and fixed actions."""
 
 import itertools
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tennis_lab.envs.contract import BatchedEnv, EnvSpec
+from tennis_lab.envs.contract import BatchedEnv, EnvSpec, Step
 from tennis_lab.envs.registry import Source, refuse_one_object
 
 # The steps at which a signature is read. Agents whose rewards agree play on, to see if that lasts.
-READINGS, LONGEST = (1, 10, 200), 2000
+READINGS, LONGEST, LONGEST_EPISODE = (1, 10, 200), 2000, 10_000
 SIGNED = ("observations", "observations", "rewards", "rewards", "endings")
 
 
@@ -29,18 +30,25 @@ def _sums(values: Any) -> list[float]:
     return [weighted.clip(min=0).sum(), -weighted.clip(max=0).sum()]
 
 
+def _steps(env: BatchedEnv) -> Iterator[tuple[Step, list[float]]]:
+    """Each step of random play, with the sums so far."""
+    rng, order = np.random.default_rng(0), np.argsort(env.spec.names)
+    actions, totals = np.zeros((1, len(order), max(env.spec.action_sizes))), np.zeros(len(SIGNED))
+    env.reset()
+    while True:
+        actions[0, order] = rng.uniform(-1, 1, actions.shape[1:])
+        step = env.step(actions)
+        rewards = step.scored_rewards[0, order]
+        totals += [*_sums(step.observations[0, order]), *_sums(rewards), step.ended[0]]
+        yield step, totals.tolist()
+
+
 def _played(env: BatchedEnv, longest: int) -> tuple[list[list[float]] | None, bool]:
-    spec, rng, signature = env.spec, np.random.default_rng(0), []
-    order, totals, same, rewarded = np.argsort(spec.names), np.zeros(len(SIGNED)), True, False
-    actions = np.zeros((1, len(order), max(spec.action_sizes)))
+    signature, same, rewarded = [], True, False
     try:
-        env.reset()
-        for number in itertools.count(1):
-            actions[0, order] = rng.uniform(-1, 1, actions.shape[1:])
-            step = env.step(actions)
+        for number, (step, totals) in enumerate(_steps(env), 1):
             rewards = step.scored_rewards[0]
-            totals += [*_sums(step.observations[0, order]), *_sums(rewards[order]), step.ended[0]]
-            signature += [totals.tolist()] * (number in READINGS)
+            signature += [totals] * (number in READINGS)
             present = rewards[step.alive[0] | (rewards != 0)].tolist()
             same, rewarded = same and len(set(present)) < 2, rewarded or sum(map(bool, present)) > 1
             if number >= (longest if same else READINGS[-1]):
@@ -48,6 +56,19 @@ def _played(env: BatchedEnv, longest: int) -> tuple[list[list[float]] | None, bo
     except Exception:  # Real play meets the fault too, and says at which step.
         return None, False
     return signature, same and rewarded
+
+
+def whole_episode(source: Source, trial: Trial) -> list[float]:
+    """The sums at the first ending, if the trial met none. Many games pay only then."""
+    totals: list[float] = []
+    if trial.signature and not trial.signature[-1][-1]:
+        from tennis_lab.process import seeded
+
+        with suppress(Exception), seeded(0), source.open(1, 0) as env:
+            for step, totals in itertools.islice(_steps(env), LONGEST_EPISODE):
+                if step.ended[0]:
+                    return totals
+    return totals
 
 
 def _objects(env: Any) -> list[Any]:

@@ -41,12 +41,22 @@ def check_settings(settings: Sequence[dict[str, Any]], names: Sequence[str], wha
     for name in names:
         values = [each.get(name, getattr(RunSettings, name)) for each in settings]
         if len(set(values)) > 1:
+            if name == "opponents":  # They are known here only by their digests.
+                raise UnfairComparisonError(
+                    "they differ in their opponents. For a verdict, run the study again with the "
+                    f"same {argument('opponents')} for every arm."
+                )
             limits = [x for x in values if x is not None and name in BUDGET]
             found = " against ".join(dict.fromkeys(map(shown, values)))
             raise _unfair(
                 f"they differ in {what} ({name} is {found})",
                 **{name: min(limits, default=values[0])},
             )
+
+
+def steps_differ(steps: pd.Series) -> bool:
+    """By more than the last step of many copies of a game can explain."""
+    return bool(steps.max() - steps.min() > MAX_ENVS + 0.01 * steps.min())
 
 
 def in_self_play() -> UnfairComparisonError:
@@ -70,11 +80,14 @@ def compared(study: "Study", arms: Sequence[str], measure: str) -> Basis:
     if study.has_rivals and not (against or measure.startswith("cross_play")):
         raise in_self_play()
     if measure in (*COSTS, "solved"):
-        return _race(runs, settings, samples, measure)
+        samples, conditions = _race(runs, settings, samples, measure)
+        return Basis(samples, conditions + _head_start(planned))
     every = pd.concat(runs)
     steps = every.loc[every["status"] != "diverged", "steps"]  # Diverging is a result too.
     conditions = f"All trained for {steps.min() if len(steps) else 0:,.0f} steps"
-    if len(arms) > 1 and steps.max() - steps.min() > MAX_ENVS + 0.01 * steps.min():
+    if steps.nunique() > 1 and (every["status"] == "out of budget").all():
+        check_settings(settings, BUDGET, "their budget")
+    if len(arms) > 1 and steps_differ(steps):
         check_settings(settings, STOPPING * study.has_goal, "when they stop")
         check_settings(settings, BUDGET, "their budget")
         if measure != "mean_100":
@@ -97,7 +110,15 @@ def compared(study: "Study", arms: Sequence[str], measure: str) -> Basis:
         conditions += (
             f", and {_weights(study, settings, measure)} played {_acting(every, settings, measure)}"
         )
-    return Basis(samples, f"{conditions}.")
+    return Basis(samples, f"{conditions}.{_head_start(planned)}")
+
+
+def _head_start(arms: list[dict[str, Any]]) -> str:
+    """Whether a warm start helps is a fair question, if the verdict says that it is one."""
+    starts = {arm["name"]: arm.get("start_from") for arm in arms}
+    warm = " and ".join(f'"{name}"' for name, start in starts.items() if start)
+    differ = len(set(starts.values())) > 1
+    return f" That leaves out the training of the weights that {warm} started from." * differ
 
 
 def _race(

@@ -2,12 +2,15 @@
 
 import dataclasses
 import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tennis_lab.envs.game import Game, game_of
 from tennis_lab.envs.registry import EnvSource
+from tennis_lab.envs.trial import whole_episode
+from tennis_lab.errors import RunFolderError, argument
 from tennis_lab.process import limited_threads, seeded
 from tennis_lab.provenance.sources import digest
 from tennis_lab.recipes.recipe import Recipe, values_of
@@ -65,9 +68,18 @@ def run_key(
     game = game_of(env)
     code = code or RunCode(learner_code(recipe), game_code(game.source))
     # Rounded, so that most other machines agree. One that does not only repeats the run.
-    behaviour = [
-        f"{x:.4g}" for each in (game.trial.signature, signature) for x in np.ravel(each or [])
-    ]
+    sums = game.trial.signature, whole_episode(game.source, game.trial), signature
+    behaviour = [f"{x:.4g}" for each in sums for x in np.ravel(each or [])]
     weights = [recipe.start and recipe.start.digest, recipe.opponents.digest]
     facts = [game.source.label, game.teams, recipe.settings, code.fingerprints, behaviour, weights]
     return digest(json.dumps(facts, sort_keys=True))
+
+
+def check_known_unchanged(game: Game, folder: Path) -> None:
+    """Before runs that `folder` holds are used again."""
+    if not (game.trial.signature or game.source.kind == "simulator"):
+        raise RunFolderError(
+            f"{folder} holds runs of {game.spec.name}, which does not repeat itself from a seed, "
+            f"so we cannot know that it is unchanged. If it is, add {argument('reuse', True)}. "
+            f"Otherwise choose another {argument('out')}."
+        )

@@ -17,7 +17,7 @@ from tennis_lab.policies.modules import Model
 from tennis_lab.studies.results import MATCHES_FILE, Study, pairs_of, run_folder, write_csv
 from tennis_lab.studies.suite import Suite, open_study
 from tennis_lab.training.bars import progress_bar
-from tennis_lab.values import read_seed, read_value
+from tennis_lab.values import MAX_SEED, read_seed, read_value
 
 
 def cross_play(
@@ -32,7 +32,8 @@ def cross_play(
 ) -> pd.DataFrame:
     """Score every run's first agent or team with every run's others, and store the table.
 
-    With more than two teams, each takes the first place in turn.
+    With more than two teams, each takes the first place in turn. A table of another game
+    than the study's own is returned, and not stored.
     """
     if isinstance(opened := open_study(study), Suite):
         raise SettingsError(
@@ -67,11 +68,14 @@ def cross_play(
         for k, x in sides_of(replace(game.spec, agents=tuple(order))).items()
     }
     turns = list(sides) if len(opened.teams) > 2 else [next(iter(sides))]
-    matches = list(itertools.product(turns, pairs_of(list(policies), opened.plan["seeds"])))
+    seeds = opened.plan["seeds"]
+    matches = list(itertools.product(turns, pairs_of(list(policies), seeds)))
     for side, (first, second) in progress_bar(matches, unit=" matches", disable=not progress):
         owners = [int(name not in sides[side]) for name in names]
         pair = mixed([fitted[first], fitted[second]], owners, quiet=True)
-        scored = score_policy(pair, game, episodes, read_seed(seed))
+        # Each pair of seeds has its own episodes, so an interval over seeds counts their luck.
+        place = seeds.index(first[1]) * len(seeds) + seeds.index(second[1])
+        scored = score_policy(pair, game, episodes, (read_seed(seed) + place) % (MAX_SEED + 1))
         returns = {f"score_{name}": scored.returns[name] for name in (x.name for x in order)}
         who = zip(("first", "first_seed", "second", "second_seed"), (*first, *second), strict=True)
         rows.append(
@@ -81,5 +85,8 @@ def cross_play(
             | returns
             | scored.figures
         )
-    write_csv(pd.DataFrame(rows).round(4), opened.folder / MATCHES_FILE)
+    table = pd.DataFrame(rows).round(4)
+    if one.record and differences(one.record, game.record()):  # No verdict may rest on it.
+        return opened.named(table)
+    write_csv(table, opened.folder / MATCHES_FILE)
     return Study(opened.folder).matches

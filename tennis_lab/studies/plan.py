@@ -141,7 +141,7 @@ def _point_words(recipe: Recipe, point: dict[str, Any]) -> list[str]:
     if "start_from" in point:
         parts["start_from"] = without_folders(recipe.start.label) if recipe.start else "none"
     values = parts | recipe.read({name: x for name, x in point.items() if name not in parts})
-    return [f"{name}={shown(value)}" for name, value in values.items()]
+    return [without_folders(f"{name}={shown(value)}") for name, value in values.items()]
 
 
 def beside(path: Path, recipe: Any) -> str:

@@ -15,7 +15,7 @@ from tennis_lab.display.document import Sentences, Table
 from tennis_lab.display.style import Picture
 from tennis_lab.envs.labels import agents_named
 from tennis_lab.errors import RunFolderError, SettingsError, UnfairComparisonError, suggestion
-from tennis_lab.files import has_stamp, read_json, write_outputs
+from tennis_lab.files import has_stamp, read_json, to_json, write_outputs
 from tennis_lab.studies import comparison, statistics, verdicts
 from tennis_lab.studies.fairness import COSTS, UNITS, compared
 from tennis_lab.studies.job import EVALUATED, SUMMARISED
@@ -59,6 +59,11 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
     )
     # The byte order mark tells Excel that names with accents are UTF-8.
     write_outputs({path: text.encode("utf-8-sig")}, aside=True)
+
+
+def write_plan(folder: Path, plan: dict[str, Any]) -> None:
+    text = to_json(plan, indent=2, ensure_ascii=False)
+    write_outputs({folder / "study.json": f"{text}\n".encode()}, aside=True)
 
 
 def read_plan(folder: Path) -> dict[str, Any]:
@@ -226,10 +231,11 @@ class Study:
         if not (self.folder / MATCHES_FILE).exists():
             raise UnfairComparisonError(f"they have played no cross-play. {advice}")
         table = self._csv(MATCHES_FILE, ["first_seed", "second_seed", "score"])
-        names = {arm["key"]: arm["name"] for arm in Study(self.folder).plan["arms"]}
-        played = set(zip(table["first"], table["first_seed"], strict=True))
+        keys = {arm["key"] for arm in read_plan(self.folder)["arms"]}
+        sides = ("first", "second")
+        played = {run for x in sides for run in zip(table[x], table[f"{x}_seed"], strict=True)}
         made = self.runs[self.runs["key"].isin(table["first"]) & self.runs["steps"].notna()]
-        is_current = all(key in names and seed in self.plan["seeds"] for key, seed in played)
+        is_current = all(key in keys and seed in self.plan["seeds"] for key, seed in played)
         if (
             not is_current
             or set(zip(made["key"], made["seed"], strict=True)) - played
@@ -240,6 +246,11 @@ class Study:
         self._refuse_filtered(
             MATCHES_FILE, len(table) < turns * len(pairs_of(sorted(played), self.plan["seeds"]))
         )
+        return self.named(table)
+
+    def named(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Matches in the plan's order, with each arm's name in place of its key."""
+        names = {arm["key"]: arm["name"] for arm in read_plan(self.folder)["arms"]}
         same = (table["first"] == table["second"]) & (table["first_seed"] == table["second_seed"])
         table.insert(4, "learnt", same.map({True: "together", False: "apart"}))
         places = {key: place for place, key in enumerate(names)}

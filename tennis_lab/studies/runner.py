@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tennis_lab.errors import RunFolderError, SettingsError, TennisError, argument
-from tennis_lab.files import sole_writer, stamp, without_folders, write_json
+from tennis_lab.errors import RunFolderError, SettingsError, TennisError
+from tennis_lab.files import set_aside, sole_writer, stamp, without_folders
 from tennis_lab.policies.loading import Env
 from tennis_lab.provenance.sources import digest
 from tennis_lab.recipes.catalogue import RecipeSource
@@ -26,6 +26,7 @@ from tennis_lab.studies.earlier import (
     say_if_code_changed,
     unpack_tables,
 )
+from tennis_lab.studies.identity import check_known_unchanged
 from tennis_lab.studies.job import Job, is_finished, read_result
 from tennis_lab.studies.matches import cross_play
 from tennis_lab.studies.plan import (
@@ -37,7 +38,15 @@ from tennis_lab.studies.plan import (
     read_seeds,
     read_study_file,
 )
-from tennis_lab.studies.results import Study, read_plan, run_folder, write_csv, write_tables
+from tennis_lab.studies.results import (
+    MATCHES_FILE,
+    Study,
+    read_plan,
+    run_folder,
+    write_csv,
+    write_plan,
+    write_tables,
+)
 from tennis_lab.studies.suite import Suite
 from tennis_lab.studies.workers import Workers, make_workers
 from tennis_lab.training.bars import progress_bar
@@ -163,7 +172,7 @@ def _run_suite(
             folders, described, plans, strict=True
         ):  # So that it can be opened at any time.
             run(folder / own, each, planned, only_plan=True)
-        write_json(folder / "study.json", plan)
+        write_plan(folder, plan)
         for own, each, planned in zip(folders, described, plans, strict=True):
             if run(folder / own, each, planned, reuse=True).summary["not_run"].any():
                 break
@@ -195,15 +204,8 @@ def _run_study(
     }
     with sole_writer(folder):
         unpack_tables(folder)
-        if not (reuse or game.trial.signature or game.source.kind == "simulator") and any(
-            run_folder(folder, *run).exists() for run in jobs
-        ):
-            raise RunFolderError(
-                f"{folder} holds runs of {game.spec.name}, which does "
-                "not repeat itself from a seed, so "
-                f"we cannot know that it is unchanged. If it is, add {argument('reuse', True)}. "
-                f"Otherwise choose another {argument('out')}."
-            )
+        if not reuse and any(run_folder(folder, *run).exists() for run in jobs):
+            check_known_unchanged(game, folder)
         results = {run: read_result(run_folder(folder, *run)) for run in jobs}
         pending = {run: job for run, job in jobs.items() if not is_finished(results[run])}
         codes = [code for each in planned for code in each.code]
@@ -212,7 +214,9 @@ def _run_study(
         if plan["reused"] and not only_plan:
             logger.warning(f"Reusing {plan['reused']} of {len(jobs)} runs from {folder}.")
         move_events(folder, earlier, plan)
-        write_json(folder / "study.json", plan)
+        if pending:
+            set_aside(folder / MATCHES_FILE)
+        write_plan(folder, plan)
         write_tables(folder, plan, results)
         if pool:
             _run_all(pool, pending, folder, plan, results, progress)

@@ -34,6 +34,7 @@ from tennis_lab.recipes.recipe import Recipe
 from tennis_lab.recipes.spelling import leaving_out, overridden
 from tennis_lab.recipes.toml_files import known_keys, read_toml
 from tennis_lab.studies.fairness import SETTINGS, UNITS, check_settings
+from tennis_lab.studies.identity import check_known_unchanged
 from tennis_lab.studies.job import Job, read_result
 from tennis_lab.studies.plan import MAX_RUNS, beside, make_variants, with_files_beside
 from tennis_lab.studies.results import TEAM, Study, run_folder, write_csv
@@ -66,7 +67,7 @@ class Tuning:
         states = self.trials["state"].str.lower().value_counts()
         counts = ", ".join(f"{count} {state}" for state, count in states.items())
         command = shlex.join(["tennis", "train", *self.flags, "--recipe", str(self.recipe_file)])
-        if not ON_COMMAND_LINE.get():
+        if not ON_COMMAND_LINE.get() and IN_PYTHON not in self.flags:
             pairs = zip(self.flags[::2], self.flags[1::2], strict=True)
             given = [argument(flag[2:].replace("-", "_"), value) for flag, value in pairs]
             given.append(argument("recipe", str(self.recipe_file)))
@@ -161,11 +162,13 @@ def tune(
     workers: int | None = None,
     ray: str | None = None,
     progress: bool = True,
+    reuse: bool = False,
     **settings: Any,
 ) -> Tuning:
     """Search until `out` holds `trials` trials of `seeds` seeds each. Arguments override `file`.
 
     The winner and the recipe that it came from are then run on `confirm` seeds from 1,000 up.
+    `reuse` is as in `study`.
     """
     stored = read_toml(Path(file), FILE_KEYS) if file else {}
     given = {"trials": trials, "seeds": seeds, "confirm": confirm, "objective": objective}
@@ -192,6 +195,13 @@ def tune(
         raise SettingsError(
             f"Such trials cannot be compared: {str(reason).partition('. For')[0]}."
         ) from None
+    if options["objective"] == "evaluation" and (
+        other := [x for x in ("max_episodes", "max_seconds", "target_score") if limits.get(x)]
+    ):
+        raise SettingsError(
+            f"With {argument(other[0])}, trials would be scored after unequal training. "
+            f"Limit them by {argument('max_steps')} alone."
+        )
     if start.game.spec.has_rivals and start.opponents.policy is None:
         raise _without_opponents()
     announce([variant], corners(space, start))
@@ -203,6 +213,8 @@ def tune(
     check_replaceable(folder / "recipe.toml")
     if not (folder / "search.db").exists():
         check_replaceable(folder / "trials.csv")
+    elif not reuse:
+        check_known_unchanged(start.given_game, folder)
     folder.mkdir(parents=True, exist_ok=True)
     with sole_writer(folder), _database_errors(folder):
         question = [variant.key, space, options["seeds"], options["objective"]]

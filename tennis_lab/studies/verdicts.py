@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from tennis_lab.errors import UnfairComparisonError
-from tennis_lab.studies.fairness import CHOOSING, COSTS, compared
+from tennis_lab.studies.fairness import CHOOSING, COSTS, compared, steps_differ
 
 if TYPE_CHECKING:
     from tennis_lab.studies.results import Study
@@ -55,7 +55,10 @@ def main_measures(study: "Study") -> list[str]:
             settings[0].get("max_episodes") or np.inf
         )
         return ["episodes_to_solve" if by_episodes else "steps_to_solve"]
-    return ["mean_100" if study.has_goal else scored, *["mean_test"] * ("mean_test" in runs)]
+    # Training scores include exploration noise, but only they can be read at an earlier step.
+    if study.has_goal and steps_differ(runs.loc[runs["status"] != "diverged", "steps"]):
+        scored = "mean_100"
+    return [scored, *["mean_test"] * ("mean_test" in runs)]
 
 
 def name_of(study: "Study", measure: str) -> str:
