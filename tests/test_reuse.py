@@ -83,7 +83,7 @@ def test_matches_of_earlier_runs_are_not_shown():
     for change in ({"seeds": 3}, {"actor_lr": 1e-4}):
         study = tennis_lab.study(**how | change)
         assert "also played" not in tennis_lab.describe("s").page()
-        with pytest.raises(UnfairComparisonError, match="not of the present runs"):
+        with pytest.raises(UnfairComparisonError, match="Run tennis cross-play"):
             study.plot_matches()
 
 

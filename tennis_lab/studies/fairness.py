@@ -48,10 +48,9 @@ def check_settings(settings: Sequence[dict[str, Any]], names: Sequence[str], wha
                 )
             limits = [x for x in values if x is not None and name in BUDGET]
             found = " against ".join(dict.fromkeys(map(shown, values)))
-            raise _unfair(
-                f"they differ in {what} ({name} is {found})",
-                **{name: min(limits, default=values[0])},
-            )
+            # Only the likeliest action is open to every algorithm.
+            common = "greedy" if name == "scored_actions" else min(limits, default=values[0])
+            raise _unfair(f"they differ in {what} ({name} is {found})", **{name: common})
 
 
 def steps_differ(steps: pd.Series) -> bool:

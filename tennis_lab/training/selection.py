@@ -23,7 +23,7 @@ RECENT_SNAPSHOTS = 30
 IN_A_ROW = 2  # Many copies at once are quicker, and a second episode still meets a carried ball.
 STANDARD_ERRORS = 1.65  # By which earlier weights must be ahead, to be preferred to later ones.
 # Looking back may play this share of a run's steps. A simulator's cost far less than learning does.
-SHARES = {"simulator": 1.0, "other": 0.15}
+SHARES = {"simulator": 0.25, "other": 0.15}
 
 
 class Judge:
