@@ -7,7 +7,6 @@ from typing import Any
 from urllib.parse import quote
 
 import pandas as pd
-from nbformat import v4
 
 from tennis_lab.display.animation import Animation
 from tennis_lab.display.markup import html_of, image_html, page_of, plain, table_html
@@ -101,6 +100,8 @@ class Document:
 
     def notebook(self, code: str) -> Any:
         """Text to edit, and cells with their outputs. `code` must make this again as `report`."""
+        from nbformat import v4  # It takes a second to import.
+
         cells = [v4.new_markdown_cell(f"# {plain(self.title)}"), v4.new_code_cell(code)]
         count = 0
         for block in self.blocks:

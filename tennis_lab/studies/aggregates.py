@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from tennis_lab.studies.statistics import Numbers, share
 
@@ -16,7 +16,7 @@ THRESHOLDS = np.linspace(0, 1, 51)
 
 
 def interquartile_mean(scores: Numbers) -> Numbers:
-    return stats.trim_mean(scores.reshape(*scores.shape[:-2], -1), 0.25, axis=-1)
+    return scipy.stats.trim_mean(scores.reshape(*scores.shape[:-2], -1), 0.25, axis=-1)
 
 
 def improvement(first: Numbers, second: Numbers) -> Numbers:
@@ -42,7 +42,7 @@ def estimate(statistic: Callable[..., Numbers], *samples: Numbers) -> tuple[Any,
         np.take_along_axis(x[None], rng.integers(x.shape[1], size=(RESAMPLES, *x.shape)), 2)
         for x in samples
     ]
-    tail = stats.norm.cdf(np.sqrt(seeds / (seeds - 1)) * stats.t.ppf(0.025, seeds - 1))
+    tail = scipy.stats.norm.cdf(np.sqrt(seeds / (seeds - 1)) * scipy.stats.t.ppf(0.025, seeds - 1))
     low, high = np.quantile(statistic(*drawn), [tail, 1 - tail], axis=0)
     return value, low, high
 

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from tennis_lab.studies.statistics import Estimate, share
 
@@ -19,7 +19,7 @@ def mean_interval(values: ArrayLike) -> Estimate:
     sample = np.asarray(values, float)
     if len(sample) < 2 or np.isinf(sample).any():
         return float(sample.mean()) if len(sample) else np.nan, np.nan, np.nan
-    return _estimate(sample.mean(), partial(stats.ttest_1samp, sample, 0))
+    return _estimate(sample.mean(), partial(scipy.stats.ttest_1samp, sample, 0))
 
 
 def difference(values: ArrayLike, reference: ArrayLike) -> Estimate:
@@ -27,7 +27,7 @@ def difference(values: ArrayLike, reference: ArrayLike) -> Estimate:
     first, second = np.asarray(values, float), np.asarray(reference, float)
     if min(len(first), len(second)) < 2:
         return mean_interval(first)[0] - mean_interval(second)[0], np.nan, np.nan
-    welch = partial(stats.ttest_ind, first, second, equal_var=False)
+    welch = partial(scipy.stats.ttest_ind, first, second, equal_var=False)
     return _estimate(first.mean() - second.mean(), welch)
 
 

@@ -1,8 +1,8 @@
 """Estimates over seeds, with 95% intervals. A run that did not solve has an infinite cost."""
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy import stats
 
 Numbers = NDArray[np.float64]
 Estimate = tuple[float, float, float]  # The value, and its interval's two ends.
@@ -18,7 +18,7 @@ def band(curves: Numbers) -> tuple[Numbers, Numbers, Numbers]:
     middle, ordered = np.median(curves, axis=0), np.sort(curves, axis=0)
     if len(curves) < LEAST_FOR_MEDIAN:
         return middle, np.nan * middle, np.nan * middle
-    rank = max(int(stats.binom.ppf(0.025, len(curves), 0.5)) - 1, 0)
+    rank = max(int(scipy.stats.binom.ppf(0.025, len(curves), 0.5)) - 1, 0)
     return middle, ordered[rank], ordered[-1 - rank]
 
 
@@ -30,7 +30,7 @@ def median_interval(values: ArrayLike) -> Estimate:
 
 def interquartile_mean(values: Numbers) -> float:
     """The mean of the middle half (Agarwal et al. 2021, arXiv 2108.13264)."""
-    return float(stats.trim_mean(values, 0.25))
+    return float(scipy.stats.trim_mean(values, 0.25))
 
 
 def interquartile_interval(values: ArrayLike) -> Estimate:
@@ -48,5 +48,5 @@ def share(successes: int, count: int) -> Estimate:
     """Clopper and Pearson's exact interval. A bootstrap would call 10 of 10 a certainty."""
     if not count:
         return np.nan, np.nan, np.nan
-    interval = stats.binomtest(successes, count).proportion_ci()
+    interval = scipy.stats.binomtest(successes, count).proportion_ci()
     return successes / count, float(interval.low), float(interval.high)

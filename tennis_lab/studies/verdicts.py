@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from tennis_lab.errors import UnfairComparisonError
 from tennis_lab.studies.fairness import CHOOSING, COSTS, compared, steps_differ
@@ -84,8 +84,8 @@ def solved_count(costs: np.ndarray) -> str:
 
 def _by_rank(first: np.ndarray, second: np.ndarray, name: str) -> tuple[int, str]:
     """An unsolved run has no cost to average. It can still be ranked, behind every solved one."""
-    ranks = stats.rankdata([*first, *second])
-    test = stats.mannwhitneyu(ranks[len(first) :], ranks[: len(first)])
+    ranks = scipy.stats.rankdata([*first, *second])
+    test = scipy.stats.mannwhitneyu(ranks[len(first) :], ranks[: len(first)])
     sooner, chance = test.statistic / len(first) / len(second), np.nan_to_num(test.pvalue, nan=1)
     return int(np.sign(sooner - 0.5)) * (chance < 0.05), (
         f"They solved {solved_count(first)} against {solved_count(second)}, so there is no mean of "
