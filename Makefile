@@ -19,6 +19,7 @@ run-report:
 	$(BIN)/python -c "from tennis_lab.graphs.program import load_kernels; load_kernels()"
 	$(EXECUTE) --output-dir build Report.ipynb Tester.ipynb
 	$(BIN)/tennis evaluate tennis
+	rm -f build/report.html
 	$(BIN)/tennis report build/Report.ipynb --out build/report.html
 
 setup: .venv/.installed-dev

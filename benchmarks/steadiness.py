@@ -8,7 +8,7 @@ It exits with 1 on a miss.
 import sys
 
 import tennis_lab
-from tennis_lab.studies.results import run_folder
+from tennis_lab.studies.storage import run_folder
 
 MASTERED, LAST_SCORE, SHARE_KEPT = 2.0, 2.55, 0.85
 

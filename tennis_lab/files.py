@@ -144,9 +144,8 @@ def sole_writer(folder: Path) -> Iterator[None]:
     """Hold the folder against other writers. The system frees the lock if this process dies."""
     with ExitStack() as held:
         try:
-            held.enter_context(
-                FileLock(folder / ".lock").acquire(timeout=0.5)
-            )  # A reader may look.
+            # It waits a moment, since a reader may be trying the lock.
+            held.enter_context(FileLock(folder / ".lock").acquire(timeout=0.5))
         except Timeout:
             raise RunFolderError(f"Another process is writing to {folder}.") from None
         except (NotImplementedError, OSError) as error:

@@ -12,7 +12,7 @@ from support import BRIEF, ROOT, flags
 
 import tennis_lab
 from tennis_lab.errors import RunFolderError, SettingsError
-from tennis_lab.studies.results import run_folder
+from tennis_lab.studies.storage import run_folder
 
 SMALL = {"workers": 1, "progress": False, "scoring_episodes": 10, **BRIEF}
 

@@ -25,7 +25,7 @@ from tennis_lab.learners import dqn, q_networks
 from tennis_lab.policies.layers import Network
 from tennis_lab.policies.tracing import traced
 from tennis_lab.recipes.catalogue import RECIPES
-from tennis_lab.studies.results import run_folder
+from tennis_lab.studies.storage import run_folder
 from tennis_lab.training.assembly import game_code, learner_code
 
 FILE = Path(own_code.__file__)

@@ -19,7 +19,7 @@ from tennis_lab.errors import SettingsError
 from tennis_lab.recipes.catalogue import RECIPES
 from tennis_lab.studies.identity import run_key
 from tennis_lab.studies.plan import make_variants, read_seeds, read_study_file
-from tennis_lab.studies.results import run_folder
+from tennis_lab.studies.storage import run_folder
 
 HOSTILE = '=HYPERLINK("x") <script>alert(1)</script> $\\frac$ {{ 7*7 }} é'
 CLEAN = """name = "é"

@@ -44,9 +44,8 @@ class LivePicture:
         update = (
             self.handle.update if self.handle else lambda picture: None
         )  # None outside IPython.
-        yield lambda picture: update(
-            replace(picture, for_phones=False)
-        )  # That would double the time.
+        # A second drawing would double the time.
+        yield lambda picture: update(replace(picture, for_phones=False))
         now = time.perf_counter()
         self.deadline = now + LONGEST_WAIT * max(now - began, 1)
 

@@ -67,12 +67,7 @@ def mixed(
     return replace(
         whole,
         players=players,
-        origin={
-            "backend": whole.origin.get("backend"),
-            "longest_episode": whole.origin.get("longest_episode", 0),
-        }
-        if whole.origin
-        else {},
+        origin={k: x for k, x in whole.origin.items() if k in ("backend", "longest_episode")},
         sides=sides,
         game=next((x.game for x in policies if x.game and x.env == whole.env), None),
     )

@@ -24,20 +24,9 @@ STARTING = ("start_from", "layers", "model")  # The weights, and what `load` nee
 # What `train`, `study` and `tune` take for themselves, so that no setting can be called so.
 ARGUMENTS = (
     *("env", "recipe", "recipes", "seed", "seeds", "out", "resume", "progress", "live"),
-    *(
-        "listeners",
-        "file",
-        "vary",
-        "arms",
-        "name",
-        "notes",
-        "workers",
-        "ray",
-        "reuse",
-        "search",
-        "trials",
-    ),
-    *("confirm", "objective", "quiet", "help", *Parts._fields, "start_from", "config"),
+    *("listeners", "file", "vary", "arms", "name", "notes", "workers", "ray", "reuse"),
+    *("search", "trials", "confirm", "objective", "quiet", "help"),
+    *(*Parts._fields, "start_from", "config"),
 )
 
 

@@ -77,11 +77,10 @@ class RunSettings:
     tensorboard: bool = setting(True, "Write TensorBoard events.")
 
     def __post_init__(self) -> None:
-        counts = "envs episode_steps threads max_steps max_episodes max_seconds evaluate_every "
-        counts += (
-            "evaluation_episodes scoring_episodes test_every test_episodes log_every stall_steps"
-        )
-        for name in counts.split():
+        counts = "envs", "episode_steps", "threads", "max_steps", "max_episodes", "max_seconds"
+        scoring = "evaluation_episodes", "scoring_episodes", "test_episodes"
+        intervals = "evaluate_every", "test_every", "log_every", "stall_steps"
+        for name in (*counts, *scoring, *intervals):
             value = getattr(self, name)
             if value is not None and not value > 0:
                 raise ValueError(f"{name} must be above 0, not {value!r}.")

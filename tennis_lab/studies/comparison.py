@@ -42,13 +42,9 @@ def cost_difference(costs: np.ndarray, reference: np.ndarray) -> Estimate:
     value, low, high = difference(
         *(x.clip(max=both[both < np.inf].max()) for x in (costs, reference))
     )
-    return (
-        (np.inf, low, np.inf)
-        if unsolved[0]
-        else (-np.inf, -np.inf, high)
-        if unsolved[1]
-        else (value, low, high)
-    )
+    if unsolved[0]:
+        return np.inf, low, np.inf
+    return (-np.inf, -np.inf, high) if unsolved[1] else (value, low, high)
 
 
 def share_difference(solved: np.ndarray, reference: np.ndarray) -> Estimate:

@@ -10,7 +10,8 @@ from tennis_lab.errors import RunFolderError, argument
 from tennis_lab.files import write_json
 from tennis_lab.studies.job import RESULT_FILE
 from tennis_lab.studies.plan import Variant
-from tennis_lab.studies.results import MATCHES_FILE, NOT_RUN, Study, read_plan, run_folder
+from tennis_lab.studies.results import Study
+from tennis_lab.studies.storage import MATCHES_FILE, NOT_RUN, read_plan, run_folder
 
 logger = logging.getLogger("tennis_lab")
 

@@ -195,9 +195,7 @@ def _train_and_score(job: Job, folder: Path, checked: bool) -> None:
         }
         result |= {f"{column}_actions": scored.actions} if scored.actions else {}
     result["greedy_evaluation"] = result["last_evaluation"]
-    if (
-        policy.sampled
-    ):  # So that it can be set beside runs that act otherwise, or keep other weights.
+    if policy.sampled:  # So that it can be set beside runs that act otherwise.
         result["greedy_evaluation"] = None
         with suppress(EndlessEpisodeError):
             result["greedy_evaluation"] = round(

@@ -14,7 +14,8 @@ from tennis_lab.evaluation.scoring import MAX_EPISODES, score_policy
 from tennis_lab.policies.loading import Env, game_for, load
 from tennis_lab.policies.mixing import mixed
 from tennis_lab.policies.modules import Model
-from tennis_lab.studies.results import MATCHES_FILE, Study, pairs_of, run_folder, write_csv
+from tennis_lab.studies.results import Study, pairs_of
+from tennis_lab.studies.storage import MATCHES_FILE, run_folder, write_csv
 from tennis_lab.studies.suite import Suite, open_study
 from tennis_lab.training.bars import progress_bar
 from tennis_lab.values import MAX_SEED, read_seed, read_value

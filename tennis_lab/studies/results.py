@@ -1,4 +1,4 @@
-"""A study's folder: its stored tables, and what they add up to."""
+"""A study's stored tables, and what they add up to."""
 
 import html
 import itertools
@@ -15,62 +15,15 @@ from tennis_lab.display.document import Sentences, Table
 from tennis_lab.display.style import Picture
 from tennis_lab.envs.labels import agents_named
 from tennis_lab.errors import RunFolderError, SettingsError, UnfairComparisonError, suggestion
-from tennis_lab.files import has_stamp, read_json, to_json, write_outputs
 from tennis_lab.studies import comparison, statistics, verdicts
 from tennis_lab.studies.fairness import COSTS, UNITS, compared
-from tennis_lab.studies.job import EVALUATED, SUMMARISED
+from tennis_lab.studies.storage import MATCHES_FILE, NOT_RUN, NUMBERS, read_plan
 from tennis_lab.training.tables import read_csv
 
 SCORES = ("mean_100", "best_mean_100", "fall", "share_kept")
-RUN_COLUMNS = [
-    "arm",
-    "key",
-    "seed",
-    *SUMMARISED,
-    *EVALUATED,
-    "greedy_evaluation",
-    "error",
-    "curve_points",
-]
-CURVE_COLUMNS = ["key", "seed", "steps", "episodes", "seconds", "mean_100"]
-NUMBERS = {
-    "results.csv": ["seed", *UNITS, *COSTS, "mean_100", "best_mean_100", "solved_at", "evaluation"],
-    "curves.csv": CURVE_COLUMNS[1:],
-    "tests.csv": ["seed", "steps", "score"],
-}
-NOT_RUN, BAND_POINTS = "not run", 100
+BAND_POINTS = 100
 MOST_FOR_ALL_PAIRS, OPPONENT_SEEDS = 60, 3
-MATCHES_FILE, TEAM = "matches.csv", "evaluation_return_"
-
-
-def run_folder(study: Path, key: str, seed: int) -> Path:
-    return study / "runs" / f"{key}-seed{seed}"
-
-
-def _inert(cell: Any) -> Any:
-    """A spreadsheet would run text that begins like a formula, unless an apostrophe comes first."""
-    risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if risky else cell
-
-
-def write_csv(frame: pd.DataFrame, path: Path) -> None:
-    text = (
-        frame.astype(object).map(_inert).convert_dtypes().to_csv(index=False, lineterminator="\r\n")
-    )
-    # The byte order mark tells Excel that names with accents are UTF-8.
-    write_outputs({path: text.encode("utf-8-sig")}, aside=True)
-
-
-def write_plan(folder: Path, plan: dict[str, Any]) -> None:
-    text = to_json(plan, indent=2, ensure_ascii=False)
-    write_outputs({folder / "study.json": f"{text}\n".encode()}, aside=True)
-
-
-def read_plan(folder: Path) -> dict[str, Any]:
-    plan = read_json(path) if (path := folder / "study.json").is_file() else {}
-    if not has_stamp(plan, "study", path, RunFolderError):
-        raise RunFolderError(f"{folder} is not a study's folder: it has no study.json of ours.")
-    return plan
+TEAM = "evaluation_return_"
 
 
 def panels_in(table: pd.DataFrame, score: str) -> dict[str, str]:
@@ -79,35 +32,6 @@ def panels_in(table: pd.DataFrame, score: str) -> dict[str, str]:
         f"Return of {x.removeprefix('return_')}": x for x in table.filter(regex="^return_").columns
     }
     return teams or {"": score}
-
-
-def write_tables(folder: Path, plan: dict[str, Any], results: dict[tuple[str, int], Any]) -> None:
-    """results.csv and curves.csv, which with study.json are all that a report needs."""
-    waiting = {"status": NOT_RUN, "solved": False}
-    rows = [
-        {
-            "arm": arm["name"],
-            "key": arm["key"],
-            "seed": seed,
-            **(results.get((arm["key"], seed)) or waiting),
-        }
-        for arm in plan["arms"]
-        for seed in plan["seeds"]
-    ]
-    own = (*(f"{name}_" for name in EVALUATED), "mean_test")  # A game's further figures.
-    further = dict.fromkeys(name for row in rows for name in row if name.startswith(own))
-    write_csv(pd.DataFrame(rows, columns=[*RUN_COLUMNS, *further]), folder / "results.csv")
-    for name, file in {"curve": "curves.csv", "tests": "tests.csv"}.items():
-        points = [
-            {"key": key, "seed": seed, **point}
-            for (key, seed), result in results.items()
-            for point in (result or {}).get(name, [])
-        ]
-        if points or name == "curve" or (folder / file).exists():
-            columns = dict.fromkeys(
-                ["key", *NUMBERS[file], *(x for point in points for x in point)]
-            )
-            write_csv(pd.DataFrame(points, columns=list(columns)), folder / file)
 
 
 def with_interval(estimate: Any, digits: int) -> str:

@@ -38,9 +38,9 @@ from tennis_lab.studies.plan import (
     read_seeds,
     read_study_file,
 )
-from tennis_lab.studies.results import (
+from tennis_lab.studies.results import Study
+from tennis_lab.studies.storage import (
     MATCHES_FILE,
-    Study,
     read_plan,
     run_folder,
     write_csv,
@@ -168,9 +168,8 @@ def _run_suite(
     folder = Path(out) if out else _own_folder(plan)
     prepare(folder, several=True)
     with sole_writer(folder):
-        for own, each, planned in zip(
-            folders, described, plans, strict=True
-        ):  # So that it can be opened at any time.
+        # Every plan is written first, so that the study can be opened at any time.
+        for own, each, planned in zip(folders, described, plans, strict=True):
             run(folder / own, each, planned, only_plan=True)
         write_plan(folder, plan)
         for own, each, planned in zip(folders, described, plans, strict=True):

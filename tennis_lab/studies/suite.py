@@ -15,7 +15,8 @@ from tennis_lab.display.style import Picture
 from tennis_lab.errors import SettingsError, UnfairComparisonError, suggestion
 from tennis_lab.studies import aggregates, verdicts
 from tennis_lab.studies.fairness import compared
-from tennis_lab.studies.results import Study, read_plan, with_interval
+from tennis_lab.studies.results import Study, with_interval
+from tennis_lab.studies.storage import read_plan
 
 CAPTION = (
     "On each game, the worst run of all scores 0 and the best 1. Intervals are 95% stratified "

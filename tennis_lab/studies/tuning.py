@@ -37,9 +37,10 @@ from tennis_lab.studies.fairness import SETTINGS, UNITS, check_settings
 from tennis_lab.studies.identity import check_known_unchanged
 from tennis_lab.studies.job import Job, read_result
 from tennis_lab.studies.plan import MAX_RUNS, beside, make_variants, with_files_beside
-from tennis_lab.studies.results import TEAM, Study, run_folder, write_csv
+from tennis_lab.studies.results import TEAM, Study
 from tennis_lab.studies.runner import announce, default_folder, study
 from tennis_lab.studies.search_space import Dimension, corners, read_space
+from tennis_lab.studies.storage import run_folder, write_csv
 from tennis_lab.studies.workers import Workers, make_workers
 from tennis_lab.training.assembly import RunCode
 from tennis_lab.training.bars import progress_bar

@@ -199,9 +199,7 @@ class Recorder(Listener):
         self._renew_latest(loop)
         self._append(loop, loop.unreported_episodes, [])
         with loop.signals.unbreakable():
-            save_policy(
-                self.latest, self.folder / "latest.pt"
-            )  # First, as a disk may be nearly full.
+            save_policy(self.latest, self.folder / "latest.pt")  # First, as the disk may fill.
             if loop.resumable:
                 for table in self.tables.values():
                     table.sync()
