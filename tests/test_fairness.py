@@ -116,7 +116,7 @@ def test_trials_that_would_be_judged_differently_are_refused():
 
 def test_a_curve_begins_once_every_copy_has_had_an_episode():
     first = stored("mappo-foraging").bands().groupby("arm").first()
-    assert (first["median"] < 0.4).all() and (first["steps"] >= 1600).all()
+    assert (first["median"] < 0.4).all() and list(first["steps"]) == [32 * 50, 8 * 50]
 
 
 def test_a_study_of_several_games(tennis):

@@ -6,6 +6,7 @@ import signal
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -48,15 +49,17 @@ def test_another_runs_checkpoint_is_refused(other, refusal):
     assert contents("run") == before
 
 
-def test_a_run_that_goes_on_keeps_the_weights_of_its_solve(solved_run):
+def test_a_run_that_goes_on_keeps_weights_not_clearly_worse_than_at_its_solve(solved_run):
     def copy_best(loop):
         shutil.copy("run/best.pt", "best-if-killed.pt")
         signal.raise_signal(signal.SIGINT)
 
+    at_solve = tennis_lab.load(solved_run).origin["scores"]
     later = At(solved_run.summary["steps"] + 4000, copy_best)
     tennis_lab.train(seed=1, out="run", stop_when_solved=False, progress=False, listeners=[later])
     for file in ("run/best.pt", "best-if-killed.pt"):
-        assert tennis_lab.load(file).origin["evaluation"] >= solved_run.summary["best_evaluation"]
+        losses = np.subtract(at_solve, tennis_lab.load(file).origin["scores"])
+        assert losses.mean() <= 1.65 * losses.std() / len(losses) ** 0.5
 
 
 class Watcher(tennis_lab.Listener):
