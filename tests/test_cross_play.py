@@ -149,9 +149,14 @@ def test_fixed_opponents_score_a_study_and_allow_tuning():
     with pytest.raises(SettingsError, match="opponents="):
         tennis_lab.tune(objective="evaluation", **search, **game)
     tuned = tennis_lab.tune(
-        objective="evaluation", opponents="agent_*=first", test_every=1000, **search, **game
+        objective="evaluation",
+        opponents=f"agent_*={first.folder.resolve()}",
+        test_every=1000,
+        **search,
+        **game,
     )
     study = tuned.confirmation
+    assert str(first.folder.resolve().parent) not in (study.folder / "study.json").read_text()
     (verdict,) = study.verdicts()
     assert "as adversary_*. Mean return of adversary_*" in verdict and "last weights" in verdict
     run = study.runs.iloc[0]

@@ -123,7 +123,10 @@ def _described(about: dict[str, Any], planned: list[Variant]) -> dict[str, Any]:
             "opponents": arm.recipe.opponents.digest,
             "game": arm.recipe.game.record(),
             "code": arm.code.fingerprints,
-            "settings": arm.recipe.settings,
+            "settings": {  # The file is meant for sharing.
+                name: without_folders(x) if isinstance(x, str) else x
+                for name, x in arm.recipe.settings.items()
+            },
         }
         for arm in planned
     ]
