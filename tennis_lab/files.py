@@ -43,9 +43,11 @@ def has_stamp(content: Any, kind: str, path: Path, error: type[TennisError]) -> 
     return True
 
 
-def without_folders(text: str) -> str:
+def without_folders(value: Any) -> Any:
     """An absolute path tells of its owner's machine, so what is shared keeps only its last part."""
-    return ABSOLUTE_PATH.sub(".../", text)
+    if isinstance(value, dict):
+        return {name: without_folders(each) for name, each in value.items()}
+    return ABSOLUTE_PATH.sub(".../", value) if isinstance(value, str) else value
 
 
 def patiently(action: Callable[[], Any]) -> Any:

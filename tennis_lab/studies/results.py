@@ -218,7 +218,7 @@ class Study:
         matches = matches[matches["team"] == team] if "team" in matches else matches
         returns = matches.assign(value=matches[self._team_columns(team)].mean(axis=1))
         key = next(x["key"] for x in self.plan["arms"] if x["name"] == arm)
-        namesakes = [x["name"] for x in Study(self.folder).plan["arms"] if x["key"] == key]
+        namesakes = [x["name"] for x in read_plan(self.folder)["arms"] if x["key"] == key]
         table = returns.pivot_table("value", [own, f"{own}_seed"], [other, f"{other}_seed"]).dropna(
             axis=1
         )

@@ -123,10 +123,7 @@ def _described(about: dict[str, Any], planned: list[Variant]) -> dict[str, Any]:
             "opponents": arm.recipe.opponents.digest,
             "game": arm.recipe.game.record(),
             "code": arm.code.fingerprints,
-            "settings": {  # The file is meant for sharing.
-                name: without_folders(x) if isinstance(x, str) else x
-                for name, x in arm.recipe.settings.items()
-            },
+            "settings": without_folders(arm.recipe.settings),
         }
         for arm in planned
     ]

@@ -156,7 +156,7 @@ def run_plan(
         env = source.maker if source.kind == "factory" else source.label
         again: dict[str, Any] = {} if is_safe_to_open(record) else {"env": env}
         again |= (parts or {}) | ({"live": True} if display == "live" else {})
-        shared = _without_folders(origin)
+        shared = without_folders(origin)
         with sole_writer(folder):
             if not resume:
                 _refuse_to_overwrite(folder)
@@ -229,12 +229,6 @@ class StillOneTeam(Listener):
                     f"and say who plays together: {argument('teams', '*')} or "
                     f"{argument('teams', ';'.join(names))}."
                 )
-
-
-def _without_folders(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _without_folders(each) for name, each in value.items()}
-    return without_folders(value) if isinstance(value, str) else value
 
 
 def _refuse_to_overwrite(folder: Path) -> None:
