@@ -13,6 +13,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -67,10 +68,21 @@ class Config:
 
     device: str = setting("cpu", "Where the networks live: cpu, cuda or cuda:N.")
 
+    def __new__(cls, *values: Any, **named: Any) -> Self:
+        if unknown := named.keys() - (known := cls.__dataclass_fields__):
+            raise ConfigError(
+                f"There is no setting {min(unknown)}. Choose from: {', '.join(known)}."
+            )
+        return super().__new__(cls)
+
     def __post_init__(self) -> None:
         vars(self).update({name: plain(value) for name, value in vars(self).items()})
         require(self, "one or more widths of at least 1", "actor_hidden critic_hidden")
-        require(self, "at least 1", "n_steps actor_delay batch_size buffer_size noise_decay_steps")
+        require(
+            self,
+            "an integer of at least 1",
+            "n_steps actor_delay batch_size buffer_size noise_decay_steps",
+        )
         require(self, "between 0 and 1", "discount soft_update ou_theta")
         require(self, "finite and above 0", "reward_scale updates_per_step max_gradient_norm")
         require(self, "finite and above 0", "actor_lr critic_lr")
@@ -96,8 +108,10 @@ class ConfigError(ValueError):
 
 
 def require(settings: object, requirement: str, names: str) -> None:
+    """Each of these settings must meet the requirement, which the error quotes."""
     meets: Callable[[Any], bool] = {
         "one or more widths of at least 1": lambda x: np.ndim(x) == 1 and min(x, default=0) >= 1,
+        "an integer of at least 1": lambda x: isinstance(x, int | np.integer) and x >= 1,
         "at least 1": lambda value: value >= 1,
         "between 0 and 1": lambda value: 0 <= value <= 1,
         "finite and above 0": lambda value: 0 < value < np.inf,
@@ -443,6 +457,10 @@ class MADDPG:
         make_noise: Callable[..., OUNoise] | None = None,
     ) -> None:
         self.config = config = config or Config()
+        if np.ndim(observation_sizes) != 1 or np.ndim(action_sizes) != 1:
+            raise ConfigError("Give a size for each agent, as in MADDPG([24, 24], [2, 2]).")
+        if config.device != "cpu" and not torch.cuda.is_available():
+            raise ConfigError(f"device is {config.device!r}, but PyTorch finds no CUDA device.")
         self.observation_sizes, self.action_sizes = plain([[*observation_sizes], [*action_sizes]])
         self.agents, self.steps, self.updates = list(range(len(action_sizes))), 0, 0
         groups, self.seen_by = self.arrange()
@@ -626,13 +644,16 @@ class MADDPG:
         examples = [torch.tensor(x) for x in (observations, self.act(observations, explore=False))]
         sizes = self.observation_sizes, self.action_sizes
         about = {"sizes": sizes, "config": vars(self.config), "examples": examples}
+        if isinstance(path, str | Path):
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
         torch.save(self.state_dict() | about, path)
 
     @classmethod
     def load(cls, path: Any, config: Config | None = None, **factories: Any) -> Self:
         """The agents that `save` wrote. Give `make_actor` and its like again, if they had any."""
-        if "examples" not in (state := torch.load(path, "cpu", weights_only=True)):
-            raise ValueError(f"MADDPG.save did not write {path}. Try tennis_lab.load.")
+        is_missing = isinstance(path, str | Path) and not Path(path).is_file()
+        if is_missing or "examples" not in (state := torch.load(path, "cpu", weights_only=True)):
+            raise ConfigError(f"MADDPG.save did not write {path}. Try tennis_lab.load.")
         config = config or getattr(cls, "Settings", Config)(**state["config"])
         agents = cls(state["sizes"][0], state["sizes"][1], config, **factories)
         agents.load_state_dict(state)

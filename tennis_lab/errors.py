@@ -4,7 +4,8 @@ import difflib
 import importlib
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
@@ -26,6 +27,20 @@ class Stopped(KeyboardInterrupt):
 
     def _render_traceback_(self) -> list[str]:
         return [str(self)]
+
+
+@contextmanager
+def stopped_in_one_line() -> Iterator[None]:
+    """For work that loses nothing. Numba turns an interrupt in compiled code into a SystemError."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemError) as error:
+        cause: BaseException | None = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if not isinstance(cause, KeyboardInterrupt):
+            raise
+        raise Stopped("Stopped.") from None
 
 
 class SettingsError(TennisError, ValueError):

@@ -35,6 +35,11 @@ BRIEF = {
 }
 
 
+def keeping_latest(settings):
+    """Such a run makes no evaluations, so a setting for them would be refused."""
+    return {k: x for k, x in settings.items() if k != "evaluation_episodes"} | {"keep": "latest"}
+
+
 def flags(settings):
     words = []
     for name, value in settings.items():

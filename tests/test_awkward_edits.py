@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from support import BRIEF, extended
+from support import BRIEF, extended, keeping_latest
 from torch import nn, optim
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.testing import assert_close
@@ -359,7 +359,7 @@ class Counted(MADDPG):
 @pytest.mark.parametrize("learner", [RareTargets, Annealed, Counted])
 def test_a_mixed_run_resumes_exactly_wherever_it_stops(learner, stop):
     train = partial(tennis_lab.train, learner=learner, progress=False)
-    settings = BRIEF | {"keep": "latest", "max_steps": 1000}
+    settings = keeping_latest(BRIEF) | {"max_steps": 1000}
     half = train(**settings | {"max_steps": stop})
     runs = train(**settings), train(out=half, resume=True, max_steps=1000)
     assert [run.summary["engine"] for run in runs] == ["mixed"] * 2

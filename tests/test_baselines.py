@@ -105,6 +105,19 @@ def test_luck_that_the_seed_fixes_does_not_hide_what_was_learnt():
     assert run.summary["no_better_than"] is None
 
 
+@pytest.mark.parametrize(("prize", "scale"), [(0.001, 100), (1, 0.1), (1000, 1e-4)])
+def test_a_default_recipe_learns_whatever_the_size_of_the_rewards(prize, scale, caplog):
+    game = partial(Signs, prize)
+    run = tennis_lab.train(game, out="run", **SHORT | {"max_steps": 4000})
+    assert run.config["settings"]["reward_scale"] == scale
+    assert run.summary["best_evaluation"] == pytest.approx(prize)
+    assert ("so reward_scale is" in caplog.text) == (prize != 1)
+    run = tennis_lab.train(game, out="run", resume=True, max_steps=4100, progress=False)
+    assert run.config["settings"]["reward_scale"] == scale
+    for given in (0.1, 3.0):
+        assert plan_run(game, None, {"reward_scale": given}).learner.reward_scale == given
+
+
 def advice(game, recipe, changes, reward=1.0):
     plan = plan_run(game, recipe, {"max_steps": 100} | changes)
     progress = Progress(plan.game.spec, 1)

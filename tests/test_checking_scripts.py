@@ -96,7 +96,7 @@ def test_a_finding_in_a_notebook_gives_its_cell():
     [
         (("> BATCH_SIZE and", "> 10**6 and"), "no update of a network in 300 steps"),
         ((".vector_observations", ".vector_observations / 7"), "normalised"),
-        (("self.t += 1", "self.t += np.Inf"), "crashed"),
+        (("self.t += 1", "self.t += np.float"), "crashed"),
     ],
 )
 def test_what_cannot_be_checked_is_listed_with_the_reason(changes, reason):

@@ -88,5 +88,5 @@ def test_part_of_a_study_has_its_own_tables():
     assert part.verdicts() == study.verdict("baseline", "fast")
     mean = study.runs.query("arm == 'fast'")["evaluation"].mean()
     assert part.means({"Score": "evaluation"}).frame["Score"][0].startswith(f"{mean:.2f} (")
-    with pytest.raises(SettingsError, match="no arm 'fsat'"):
+    with pytest.raises(SettingsError, match="no variant 'fsat'"):
         study.only("fsat")

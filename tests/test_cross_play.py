@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from gymnasium.spaces import Box
 from pettingzoo import ParallelEnv
-from support import BRIEF, ROOT, flags
+from support import BRIEF, ROOT, flags, keeping_latest
 
 import tennis_lab
 from tennis_lab.errors import RunFolderError, SettingsError
@@ -143,8 +143,9 @@ def test_a_study_of_rivals_swaps_whole_teams_and_judges_each(teams):
 
 
 def test_fixed_opponents_score_a_study_and_allow_tuning():
-    game = {"env": "particles.simple_adversary", "progress": False, "workers": 1, **BRIEF}
-    first = tennis_lab.train(game["env"], out="first", progress=False, **BRIEF)
+    brief = keeping_latest(BRIEF)
+    game = {"env": "particles.simple_adversary", "progress": False, "workers": 1, **brief}
+    first = tennis_lab.train(game["env"], out="first", progress=False, **brief)
     search = {"search": {"actor_lr": "1e-4:1e-2"}, "trials": 1, "seeds": 1, "confirm": 2}
     with pytest.raises(SettingsError, match="opponents="):
         tennis_lab.tune(objective="evaluation", **search, **game)

@@ -15,7 +15,7 @@ from torch import nn
 import tennis_lab
 from tennis_lab.studies.plan import read_study_file
 
-SMALL = {"max_steps": 400, "evaluation_episodes": 2, "scoring_episodes": 2}
+SMALL = {"max_steps": 400, "scoring_episodes": 2}
 BUDGETS = {
     "train": SMALL,
     "study": SMALL | {"seeds": 1, "workers": 1},

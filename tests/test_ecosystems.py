@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Te
 from mpe2 import simple_spread_v4
 from pettingzoo import ParallelEnv
 from PIL import Image
+from support import keeping_latest
 
 import tennis_lab
 from tennis_lab.envs.translator import Translator
@@ -67,7 +68,7 @@ def test_rllibs_key_ends_the_episode_for_all(flags):
     ],
 )
 def test_a_reward_after_leaving_is_learnt_from(recipe, settings):
-    run = tennis_lab.train(Scouts, recipe, max_steps=3000, keep="latest", **QUICK | settings)
+    run = tennis_lab.train(Scouts, recipe, max_steps=3000, **keeping_latest(QUICK) | settings)
     assert run.episodes["score"].tail(100).mean() > 9
 
 
@@ -134,7 +135,7 @@ def test_tuples_are_several_agents_only_if_each_is_paid(reward, agents):
             Dict({"b": Discrete(2), "a": MultiBinary(2)}),
             [{"b": 2, "a": [0, 0]}, {"b": 0, "a": [2, 0]}],
         ),
-        (Text(2), ["a!", "abc"]),
+        (Text(2, charset="abc"), ["a!", "abc"]),
     ],
 )
 def test_observations_flatten_as_in_gymnasium_and_strays_are_errors(space, outside):
@@ -208,6 +209,6 @@ class Wager(gymnasium.Env):
 
 
 def test_rainbows_atoms_cover_the_returns_and_resume_with_them():
-    tennis_lab.train(Wager, "rainbow", max_steps=3000, keep="latest", out="run", **QUICK)
+    tennis_lab.train(Wager, "rainbow", max_steps=3000, out="run", **keeping_latest(QUICK))
     run = tennis_lab.train(Wager, out="run", resume=True, max_steps=6000)
     assert run.policy.actors[0].of([1.0]).tolist() == pytest.approx([150, 500], rel=0.2)

@@ -19,7 +19,7 @@ from support import run_python
 import tennis_lab
 from tennis_lab.errors import WeightsError
 
-SMALL = {"max_steps": 240, "envs": 2, "evaluation_episodes": 2, "scoring_episodes": 2}
+SMALL = {"max_steps": 240, "envs": 2, "scoring_episodes": 2}
 SMALL |= {"keep": "latest", "scored_actions": "greedy", "tensorboard": False}
 RECIPES = {
     "mappo": {"rollout_steps": 60, "lr": 0.02},

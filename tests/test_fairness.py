@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import BRIEF, ROOT
+from support import BRIEF, ROOT, keeping_latest
 
 import tennis_lab
 from tennis_lab.errors import SettingsError, UnfairComparisonError
@@ -65,7 +65,9 @@ def test_the_usual_verdict_finds_common_ground_and_names_it(spread, arm):
 
 
 def test_tests_are_plotted_and_compared_and_leave_training_alone(spread):
-    run = tennis_lab.train("particles.simple_spread", progress=False, **BRIEF | {"max_steps": 800})
+    run = tennis_lab.train(
+        "particles.simple_spread", progress=False, **keeping_latest(BRIEF) | {"max_steps": 800}
+    )
     own = spread.tests.query("arm == 'base' and seed == 0")
     assert own["steps"].tolist() == [0, 400, 800] and run.tests.empty
     assert run.summary["mean_100"] == spread.runs["mean_100"].iloc[0]
@@ -105,7 +107,7 @@ def test_a_claim_of_solving_heeds_its_reference():
         return tennis_lab.check_claims("c.toml").frame["Verdict"].item()
 
     assert (claim("no smoothing"), claim("as published")) == ("held", "did not hold")
-    with pytest.raises(SettingsError, match="no arm"):
+    with pytest.raises(SettingsError, match="no variant"):
         claim("nobody")
 
 

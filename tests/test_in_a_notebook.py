@@ -111,7 +111,20 @@ def test_the_tester_names_its_weights_and_forgets_them_when_a_load_fails():
         ("tennis_agents.Config(actor_hidden=128)", "(128,)"),
         ("tennis_lab.evaluate(lambda observations: [0, 0])", "(10, 2, 2)"),
         ("tennis_lab.report([0.1, 0.2], out='report.md')", "tennis_lab.record"),
-        ("tennis_lab.train(tennis_lab.make_env())", "a lambda"),
+        ("tennis_lab.report([0.1, 0.2])", "tennis_lab.record"),
+        ("tennis_lab.train(tennis_lab.parallel_env())", "a lambda"),
+        ("tennis_lab.train(tennis_lab.make_env())", '"tennis"'),
+        ("tennis_lab.train(lambda: tennis_lab.make_env())", '"tennis"'),
+        ("tennis_lab.train(tennis_agents.MADDPG)", "learner="),
+        ("tennis_lab.train(tennis_agents.Config())", "config=config"),
+        ("tennis_agents.Config(gamma=0.9)", "discount"),
+        ("tennis_agents.Config(buffer_size=1e6)", "buffer_size must be an integer"),
+        ("tennis_agents.MADDPG(24, 2)", "[24, 24]"),
+        ("tennis_agents.MADDPG.load('.')", "tennis_lab.load"),
+        ("tennis_lab.evaluate(lambda x: x[..., :2] * float('nan'))", "NaN"),
+        ("tennis_lab.evaluate(lambda x: x[..., :2], 100)", "episodes=100"),
+        ("tennis_lab.evaluate(lambda x: [[0, 0], [0, 0]])", "batched=False"),
+        ("import signal; tennis_lab.watch(lambda x: signal.raise_signal(2))", "Stopped."),
     ],
 )
 def test_a_usual_slip_gets_one_line_with_its_remedy(capsys, slip, remedy):
@@ -125,6 +138,30 @@ def test_stop_halts_a_notebook_once_the_run_is_saved(monkeypatch):
     with pytest.raises(KeyboardInterrupt, match=r"To go on: run = tennis_lab\.train"):
         tennis_lab.train(out="run", listeners=[Interrupt("early")], **BRIEF)
     assert tennis_lab.train(out="run", resume=True, progress=False).summary["steps"] >= 1500
+
+
+def test_a_notebook_does_not_train_code_that_has_since_been_edited(monkeypatch):
+    monkeypatch.setattr("tennis_lab.training.session.in_notebook", lambda: True)
+    monkeypatch.syspath_prepend(Path.cwd())
+    text = "from tennis_agents import MADDPG\nclass Mine(MADDPG):\n    def f(self): return {}\n"
+    Path("edited_learner.py").write_text(text.format(1))
+    learner = __import__("edited_learner").Mine
+    Path("edited_learner.py").write_text(text.format(22))
+    with pytest.raises(TennisError, match="Restart"):
+        tennis_lab.train(learner=learner, **BRIEF)
+
+
+def test_a_constant_that_changes_between_two_sittings_is_reported_with_both_values():
+    Path("loop.py").write_text(
+        "import tennis_lab\n"
+        "recording, court = tennis_lab.record('run'), tennis_lab.make_env()\n"
+        "for RATE in (0.1, 0.1, 0.2):\n"
+        "    with recording:\n"
+        "        court.reset()\n"
+        "        court.step([[[0, 0], [0, 0]]])\n"
+    )
+    runpy.run_path(str(Path("loop.py").absolute()))
+    assert tennis_lab.open_run("run").config["constants"]["RATE"] == "0.1, then 0.2 from step 2"
 
 
 def test_source_is_shown_only_while_it_is_the_code_that_runs():

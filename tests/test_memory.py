@@ -161,7 +161,7 @@ def test_in_training_an_agents_frames_start_at_its_own_first_step(game, recipe):
 @COMING_AND_GOING
 @pytest.mark.parametrize("memory", [STACKED, {"recurrent": True}])
 def test_evaluate_act_and_onnx_keep_the_same_memory_as_agents_come_and_go(game, memory):
-    run = tennis_lab.train(game, "ippo", max_steps=16, **QUIET | memory)
+    run = tennis_lab.train(game, "ippo", envs=2, max_steps=16, **QUIET | memory)
     scored, policy, env = tennis_lab.load(run.folder), tennis_lab.load(run.folder), game()
     scored.fitted_to = lambda spec: scored  # So that `play` uses this very one.
     session = onnxruntime.InferenceSession(tennis_lab.export(run, out="out", sample=False)[-1])
@@ -185,6 +185,9 @@ def test_evaluate_act_and_onnx_keep_the_same_memory_as_agents_come_and_go(game, 
     if game is not Reborn:  # Nobody is ever absent from that one.
         with pytest.raises(WeightsError, match=r"agents=env\.agents"):
             policy.act(observations, infos)
+    else:
+        with pytest.raises(WeightsError, match="finished="):
+            policy.act(observations, infos, agents=env.agents)
     with pytest.raises(WeightsError, match="no observation for b"):
         policy.act({"a": observations["a"]}, agents=["a", "b"])
 

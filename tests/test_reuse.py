@@ -2,6 +2,7 @@
 
 import os
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,9 @@ from support import run_python
 import tennis_lab
 from tennis_agents import MADDPG
 from tennis_lab.errors import RunFolderError, SettingsError, UnfairComparisonError
+from tennis_lab.scripts.program import Program
+from tennis_lab.studies import of_script
+from tennis_lab.studies.plan import make_variants
 
 GAME = """
 import gymnasium, numpy as np
@@ -52,6 +56,49 @@ def test_a_data_file_or_a_dict_that_changes_gives_new_runs(game):
     assert len(list(Path("s").rglob("*tfevents*"))) == 1
     game.BUILT["step"] = 5.0  # A worker cannot be told of this one.
     assert "otherwise in a worker" in study().runs["error"].item()
+
+
+DISTANT_GOAL = """
+import gymnasium, json, numpy as np, pandas as pd
+from pathlib import Path
+{on_import}
+class Game(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
+    def __init__(self):
+        self.prize = {prize}
+    def reset(self, seed=None, options=None):
+        return np.zeros(1, np.float32), {{}}
+    def step(self, action):
+        return np.zeros(1, np.float32), self.prize * (action[0] == 0.5), True, False, {{}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("on_import", "prize"),
+    [
+        ("", "float(np.loadtxt('prize.txt'))"),
+        ("with open('prize.txt') as file: PRIZE = json.load(file)", "PRIZE"),
+        ("TABLE = pd.read_csv('prize.txt', header=None)", "TABLE.iloc[0, 0]"),
+    ],
+)
+def test_data_that_only_good_play_would_meet_counts_too(monkeypatch, on_import, prize):
+    Path("distant_goal.py").write_text(DISTANT_GOAL.format(on_import=on_import, prize=prize))
+    monkeypatch.syspath_prepend(Path.cwd())
+    keys = []
+    for text in ("1", "1", "2"):
+        Path("prize.txt").write_text(text)
+        monkeypatch.delitem(sys.modules, "distant_goal", raising=False)
+        (variant,) = make_variants(__import__("distant_goal").Game, None, {}, {}, {}, 1)
+        keys.append(variant.key)
+    assert keys[0] == keys[1] != keys[2]
+
+
+def test_a_scripts_runs_are_made_again_under_another_version_of_its_library(monkeypatch):
+    Path("train.py").write_text("import gymnasium")
+    before, version = of_script._arm(Program("train.py"), {}, {})["key"], metadata.version
+    for library, same in (("pillow", True), ("gymnasium", False)):
+        monkeypatch.setattr(metadata, "version", lambda x, y=library: version(x) + "1" * (x == y))
+        assert (of_script._arm(Program("train.py"), {}, {})["key"] == before) == same
 
 
 def test_a_game_that_does_not_repeat_is_reused_only_on_request(game):

@@ -172,11 +172,14 @@ def test_a_notebook_runs_without_its_shell_commands(capsys):
     assert capsys.readouterr().out == "found\n"
 
 
+NEEDS_NUMPY_2 = pytest.mark.skipif(hasattr(np, "Inf"), reason="this NumPy has the old names")
+
+
 @pytest.mark.parametrize(
     ("line", "remedy"),
     [
-        ("np.Inf", "Write np.inf"),
-        ("np.NaN", "Write np.nan"),
+        pytest.param("np.Inf", "Write np.inf", marks=NEEDS_NUMPY_2),
+        pytest.param("np.NaN", "Write np.nan", marks=NEEDS_NUMPY_2),
         ("x = np.zeros(2); x += torch.ones(2)", ".numpy()"),
         ("w = torch.ones(2).requires_grad_(); y = w.exp(); y += 1; y.sum().backward()", "Detach"),
         ("import gym", "import gymnasium as gym"),
@@ -378,3 +381,16 @@ def test_a_folder_that_holds_the_users_files_is_not_used_for_a_run(refusal):
     write("open('train.py', 'w').close()")
     assert "is not empty" in refusal("run", "train.py", "--out", ".")
     assert Path("train.py").read_text()
+
+
+def test_a_script_may_save_through_a_temporary_file_beside_itself():
+    write(
+        "import os, tempfile, tennis_lab\n"
+        "with tempfile.NamedTemporaryFile(dir='.') as file: file.write(b'gone')\n"
+        "with tempfile.NamedTemporaryFile(dir='.', delete=False) as file: file.write(b'kept')\n"
+        "os.replace(file.name, 'saved.txt')\n"
+        "env = tennis_lab.make_env('tennis'); env.reset(); env.step([[[0, 0], [0, 0]]])"
+    )
+    assert run_script("train.py", out="run").summary["status"] != "crashed"
+    assert [x.read_text() for x in Path("run/script-files").iterdir()] == ["kept"]
+    assert not Path("saved.txt").exists()

@@ -19,10 +19,12 @@ from pytest import approx
 
 import tennis_lab
 from tennis_agents import Batch
+from tennis_lab.envs.installed import present_name
 from tennis_lab.errors import GameError, SettingsError, WeightsError
 from tennis_lab.recipes.catalogue import plan_run
 from tennis_lab.training.assembly import make_learner
 
+PURSUIT = present_name("pettingzoo.sisl.pursuit_v0")
 QUICK = {"max_steps": 400, "envs": 4, "evaluation_episodes": 5, "progress": False}
 MIXED = Dict(
     b=Tuple([Discrete(3, start=1), MultiBinary(2)]), a=Box(0, 9, (2, 2)), c=MultiDiscrete([2, 3])
@@ -89,7 +91,7 @@ def test_a_turn_based_game_is_refused(refusal):
         ("mpe2.simple_reference_v3(continuous_actions=True)", "multi-continuous", 2),
         ("Foraging-8x8-2p-2f-v3", "mappo", 2),
         ("rware:rware-tiny-2ag-v2", "mappo", 2),
-        ("pettingzoo.sisl.pursuit_v6(n_pursuers=2, n_evaders=2)", "mappo", 2),
+        (f"{PURSUIT}(n_pursuers=2, n_evaders=2)", "mappo", 2),
     ],
 )
 def test_standard_games_train_and_their_weights_name_them(env, recipe, agents):

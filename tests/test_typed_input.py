@@ -73,6 +73,10 @@ def test_setting_one_is_an_error_unless_a_config_brought_its_default(refusal):
     for command in ("train", "study"):
         line = refusal(command, "--priority-exponent", 0.3)
         assert "priority_exponent has no effect without prioritised." in line
+    assert "without test_every" in refusal("train", "--test-episodes", 3)
+    assert not plan_run(
+        "tennis", None, {"target_score": 1, "stop_when_solved": False}
+    ).without_effect
     assert not plan_run("tennis", "fast", {"config": Config(noise="gaussian")}).without_effect
 
 

@@ -40,7 +40,8 @@ def _scores(
         for team, names in teams.items():
             returns = episodes[[f"score_{name}" for name in names]].mean(axis=1)
             means = returns.rolling(100, min_periods=1).mean()
-            axes.plot(number[settled], means[settled], lw=2, label=drawable(team))
+            style = "-" if settled.sum() > 1 else "o"
+            axes.plot(number[settled], means[settled], style, lw=2, label=drawable(team))
         axes.set_title("Each team's return, mean of 100")
         axes.legend()
         return

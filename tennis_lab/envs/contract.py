@@ -230,7 +230,9 @@ class BatchedEnv(ABC):
                 f"not {array.shape}."
             )
         if np.count_nonzero(np.isnan(array)):
-            raise ValueError("An action is NaN.")
+            raise GameError(
+                "An action is NaN. Look for a division by zero, or for weights that diverged."
+            )
         return array
 
     def __enter__(self) -> Self:

@@ -153,6 +153,7 @@ def _adapted(copies: list[Any], seed: int, source: Source) -> BatchedEnv:
     if hasattr(copies[0], "agent_iter"):
         raise SettingsError(f"The factory must return a PettingZoo ParallelEnv. {TURN_BASED}")
     if not hasattr(copies[0], "possible_agents"):
+        _refuse_other_things(copies[0])
         raise SettingsError(
             "The factory must return a PettingZoo ParallelEnv or a Gymnasium Env, "
             f"not {type(copies[0]).__name__}. The older package gym is not supported."
@@ -206,8 +207,23 @@ def _is_module(name: str) -> bool:
     return parts[0] == "mpe2" or importlib.util.find_spec(parts[0]) is not None
 
 
+def _refuse_other_things(env: Any) -> None:
+    """What students give in place of a game, as an object or as its class."""
+    kind = env if isinstance(env, type) else type(env)
+    if hasattr(kind, "learn"):
+        advice = "Give its class as learner=, or trained agents as start_from=."
+    elif hasattr(kind, "updates_per_step"):
+        advice = "Give it by name, as config=config."
+    elif kind.__name__ == "UnityEnvironment" or isinstance(env, BatchedEnv):
+        advice = 'Give the name of its game, such as "tennis", or the path of a Unity build.'
+    else:
+        return
+    raise SettingsError(f"A {kind.__name__} cannot be given as env. {advice}")
+
+
 def source_of(env: EnvSource) -> Source:
     """The one place where `env` is read. Nothing is made or launched."""
+    _refuse_other_things(env)
     if callable(env):
         name = getattr(getattr(env, "func", env), "__name__", type(env).__name__)
         return Source("factory", f"factory:{name}", {}, env)

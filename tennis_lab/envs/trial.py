@@ -22,6 +22,7 @@ class Trial(NamedTuple):
     signature: list[list[float]] | None = None
     same_rewards: bool = False  # Whether there were rewards, and every agent always had the same.
     opens_once: bool = False  # Whether a second copy cannot be made while one is open.
+    rewards: tuple[float, ...] = ()  # Those that a learner would have been given, but for zeros.
 
 
 def _sums(values: Any) -> list[float]:
@@ -43,19 +44,20 @@ def _steps(env: BatchedEnv) -> Iterator[tuple[Step, list[float]]]:
         yield step, totals.tolist()
 
 
-def _played(env: BatchedEnv, longest: int) -> tuple[list[list[float]] | None, bool]:
-    signature, same, rewarded = [], True, False
+def _played(env: BatchedEnv, longest: int) -> Trial:
+    signature, same, rewarded, given = [], True, False, []
     try:
         for number, (step, totals) in enumerate(_steps(env), 1):
             rewards = step.scored_rewards[0]
             signature += [totals] * (number in READINGS)
+            given += step.rewards[step.rewards != 0].tolist()
             present = rewards[step.alive[0] | (rewards != 0)].tolist()
             same, rewarded = same and len(set(present)) < 2, rewarded or sum(map(bool, present)) > 1
             if number >= (longest if same else READINGS[-1]):
                 break
     except Exception:  # Real play meets the fault too, and says at which step.
-        return None, False
-    return signature, same and rewarded
+        return Trial(env.spec)
+    return Trial(env.spec, signature, same and rewarded, rewards=tuple(given))
 
 
 def whole_episode(source: Source, trial: Trial) -> list[float]:
@@ -91,12 +93,13 @@ def try_out(source: Source) -> Trial:
         if source.kind == "build":  # Its steps are slow, and it says what it is.
             return Trial(env.spec)
         with statistics_refused(_objects(env)[0]):
-            signature, same = _played(env, READINGS[-1] if env.spec.declares_teams else LONGEST)
+            trial = _played(env, READINGS[-1] if env.spec.declares_teams else LONGEST)
         others = []
         with suppress(Exception), source.open(1, 0) as second:
             others = _objects(second)
         refuse_one_object(_objects(env) + others)
     with seeded(0), source.open(1, 0) as again:
-        repeated, _ = _played(again, READINGS[-1])
-    repeats = signature and repeated and not unlike(signature, repeated)
-    return Trial(env.spec, signature if repeats else None, same, not others)
+        repeated = _played(again, READINGS[-1]).signature
+    repeats = trial.signature and repeated and not unlike(trial.signature, repeated)
+    signature = trial.signature if repeats else None
+    return trial._replace(spec=env.spec, signature=signature, opens_once=not others)

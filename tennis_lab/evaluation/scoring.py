@@ -10,7 +10,7 @@ import numpy as np
 
 from tennis_lab.envs.contract import BatchedEnv, Floats, Step, best_choices
 from tennis_lab.envs.game import Game
-from tennis_lab.errors import EndlessEpisodeError, SettingsError
+from tennis_lab.errors import EndlessEpisodeError, SettingsError, stopped_in_one_line
 from tennis_lab.evaluation.opponents import read_opponents
 from tennis_lab.evaluation.rivalry import cancel_out, in_words, team_means
 from tennis_lab.policies.loading import Env, PolicySource, game_for, playable, played_by
@@ -136,10 +136,16 @@ def play(
         policy.seed(seed + 1)  # Apart from epsilon's draws.
     observations, beginning = env.reset(), np.ones(env.count, bool)
     rng, agents = np.random.default_rng(seed), env.spec.agents
+    one_game = len(agents), max(env.spec.action_sizes)
     while True:
         if hasattr(policy, "reset") and beginning.any():
             policy.reset(beginning)
         actions = policy(observations.copy())
+        if np.shape(actions) == one_game:
+            raise SettingsError(
+                f"The function must give actions of shape {(env.count, *np.shape(actions))}, as "
+                "(environment, agent, action). If it plays one environment, add batched=False."
+            )
         if epsilon:
             actions = env.checked_actions(actions).copy()
             for number, agent in enumerate(agents):
@@ -187,7 +193,7 @@ def score_on(
             break
         if played >= endless and lengths[owed > 0].max() >= endless:
             raise EndlessEpisodeError(
-                f"Without noise, an episode of {spec.name} has not ended after {endless:,} "
+                f"In an evaluation, an episode of {spec.name} has not ended after {endless:,} "
                 "steps. Give episode_steps to end episodes sooner, or to allow longer ones."
             )
     each = [f"score_{name}" for name in spec.names]
@@ -223,6 +229,7 @@ def with_sampling(policy: Policy, sample: bool | None) -> Policy:
     return policy.sampling(sample) if isinstance(policy, NetworkPolicy) else policy
 
 
+@stopped_in_one_line()
 def evaluate(
     *weights: PolicySource,
     env: Env = None,

@@ -11,7 +11,7 @@ from tennis_lab.display.animation import Animation, film
 from tennis_lab.envs.contract import STEP_SECONDS, BatchedEnv, Steps
 from tennis_lab.envs.registry import make_env, own_game
 from tennis_lab.envs.tennis.scene import flight_of
-from tennis_lab.errors import SettingsError
+from tennis_lab.errors import SettingsError, stopped_in_one_line
 from tennis_lab.evaluation.scoring import play, with_sampling
 from tennis_lab.policies.loading import Env, PolicySource, game_for, playable, played_by
 from tennis_lab.policies.modules import Model
@@ -30,6 +30,7 @@ def record(game: BatchedEnv, steps: Steps, seconds: float) -> Animation:
     return film(frames, rate, f"Agents play {name}. backend: {game.spec.backend}")
 
 
+@stopped_in_one_line()
 def watch(
     *weights: PolicySource,
     env: Env = None,

@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import torch
 
-from tennis_lab.envs.contract import AgentSpec, EnvSpec
+from tennis_lab.envs.contract import EnvSpec
 from tennis_lab.errors import SettingsError
 from tennis_lab.graphs.engine import replay_methods
 from tennis_lab.learners.base import REQUIRED, Learner, Panels, joined
@@ -30,8 +30,8 @@ class Algorithm(NamedTuple):
     # The settings that suit some starting weights, where the user has not chosen others.
     settings_to_start: Callable[[Any, Any], dict[str, Any]] = lambda policy, settings: {}
     idle: Callable[..., dict[str, str]] = lambda settings, parts, agents: {}  # See idle.py.
-    # For a report: paragraphs of Markdown from its settings and the game's agents.
-    describe: Callable[[Any, Sequence[AgentSpec]], list[str]] = lambda settings, agents: []
+    # For a report: paragraphs of Markdown from its settings, the agents and the idle settings.
+    describe: Callable[..., list[str]] = lambda settings, agents, idle: []
     main_settings: str = ""  # Those that a report always shows.
 
 

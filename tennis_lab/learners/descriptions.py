@@ -1,13 +1,15 @@
 """Each algorithm in words and equations, for a report. Every sentence follows the settings."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tennis_lab.envs.contract import AgentSpec
+from tennis_lab.envs.labels import agents_named
 from tennis_lab.learners.mappo import PpoSettings
 from tennis_lab.learners.qmix import QmixSettings
 from tennis_lab.learners.settings import DqnSettings, MaddpgSettings
 
 Sentences = list[tuple[object, str]]  # Each with the condition under which it is true.
+Idle = Collection[str]  # The settings that had no effect on the run.
 
 
 def paragraph(sentences: Sentences) -> str:
@@ -20,14 +22,21 @@ def _rewards(n_steps: int) -> str:
     return rf"\sum_{{k=0}}^{{{n_steps - 1}}} \gamma^k r_{{t+k}} + \gamma^{{{n_steps}}}"
 
 
+def _shares(own: MaddpgSettings | PpoSettings | QmixSettings, idle: Idle) -> bool:
+    return own.share_weights and "share_weights" not in idle
+
+
+def _warmup_play(own: MaddpgSettings | DqnSettings) -> str:
+    return "by the actors" if getattr(own, "warmup_actions", "") == "policy" else "at random"
+
+
 def _replay(own: MaddpgSettings | DqnSettings) -> Sentences:
     rate = own.updates_per_step
     pace = f"every {1 / rate:g} steps" if rate < 1 else f"{rate:g} times a step"
     pace = "at every step" if rate == 1 else pace
-    warmup = "untrained" if getattr(own, "warmup_actions", "") == "policy" else "at random"
     return [
         (True, f"A replay buffer keeps the latest {own.buffer_size:,} transitions."),
-        (own.warmup_steps, f"The first {own.warmup_steps:,} steps are played {warmup}."),
+        (own.warmup_steps, f"The first {own.warmup_steps:,} steps are played {_warmup_play(own)}."),
         (True, f"A batch of {own.batch_size:,} is drawn {pace}."),
         (
             own.prioritised,
@@ -50,7 +59,11 @@ def _inputs(own: MaddpgSettings | DqnSettings) -> Sentences:
         ),
         (own.previous_action, "They also see the previous action."),
         (own.frames > 1, f"The latest {own.frames} observations are stacked."),
-        (own.action_repeat > 1, f"Each action is held for {own.action_repeat} steps."),
+        (
+            own.action_repeat > 1,
+            f"Each action is held for {own.action_repeat} steps of the game. Every count of steps "
+            "above is a count of such holds.",
+        ),
         (
             own.reward_scale != 1,
             f"Rewards are multiplied by {own.reward_scale:g} for learning, but not in any score.",
@@ -71,9 +84,11 @@ def _memory(own: PpoSettings | QmixSettings) -> Sentences:
     ]
 
 
-def _who_learns(own: MaddpgSettings, agents: Sequence[AgentSpec]) -> Sentences:
-    several, shared = len(agents) > 1, own.share_weights or own.one_agent
-    central = several and own.centralised_critic
+def _who_learns(own: MaddpgSettings, agents: Sequence[AgentSpec], idle: Idle) -> Sentences:
+    several, shared = len(agents) > 1, _shares(own, idle) or own.one_agent
+    names = [agent.name for agent in agents]
+    local = agents_named((own.ddpg_agents or "").replace(";", ","), names, "ddpg_agents")
+    central = several and own.centralised_critic and len(local) < len(agents)
     single = "TD3 (Fujimoto et al. 2018)" if own.twin_critics else "DDPG (Lillicrap et al. 2015)"
     joint = "MATD3 (Ackermann et al. 2019)" if own.twin_critics else "MADDPG (Lowe et al. 2017)"
     return [
@@ -92,23 +107,39 @@ def _who_learns(own: MaddpgSettings, agents: Sequence[AgentSpec]) -> Sentences:
     ]
 
 
-def _maddpg_exploration(own: MaddpgSettings, agents: Sequence[AgentSpec]) -> Sentences:
+def _maddpg_exploration(own: MaddpgSettings, agents: Sequence[AgentSpec], idle: Idle) -> Sentences:
     kinds = {agent.action_kind for agent in agents}
-    noise = "Ornstein-Uhlenbeck" if own.noise == "ou" else "Gaussian"
+    noise = (
+        "my own" if "noise" in idle else "Ornstein-Uhlenbeck" if own.noise == "ou" else "Gaussian"
+    )
     sigma = (
         f"goes from {own.noise_start:g} to {own.noise_end:g} over {own.noise_decay_steps:,} steps"
     )
     sigma = f"is {own.noise_start:g}" if own.noise_start == own.noise_end else sigma
+    every = (
+        f"every {own.noise_scale_steps:,} steps" if own.noise_scale_steps > 1 else "at each step"
+    )
     noisy, mixing = "continuous" in kinds, "blended with" if own.blend_noise else "added to"
     return [
         (noisy, f"To explore, {noise} noise is {mixing} each action. Its sigma {sigma}."),
         (noisy and own.ou_draws == "uniform", "It is driven by draws from 0 to 1, so is biased."),
         (
-            noisy and own.noise_scale_decay < 1,
-            f"It is multiplied by {own.noise_scale_decay:g} every {own.noise_scale_steps:,} steps.",
+            noisy and (own.noise_scale != 1 or own.noise_scale_decay < 1),
+            f"It is multiplied by a scale that starts at {own.noise_scale:g}.",
         ),
-        (own.noise_episodes is not None, f"It stops after {own.noise_episodes} episodes."),
-        (own.warmup_episodes, f"The first {own.warmup_episodes:,} episodes are played at random."),
+        (
+            noisy and own.noise_scale_decay < 1,
+            f"That scale is multiplied by {own.noise_scale_decay:g} {every}, down to "
+            f"{own.noise_scale_floor:g}.",
+        ),
+        (
+            noisy and own.noise_episodes is not None,
+            f"The noise stops after {own.noise_episodes} episodes.",
+        ),
+        (
+            own.warmup_episodes,
+            f"The first {own.warmup_episodes:,} episodes are played {_warmup_play(own)}.",
+        ),
         (
             "discrete" in kinds,
             "A discrete action is drawn from the softmax of the actor's outputs, and its gradient "
@@ -118,12 +149,18 @@ def _maddpg_exploration(own: MaddpgSettings, agents: Sequence[AgentSpec]) -> Sen
     ]
 
 
-def of_maddpg(own: MaddpgSettings, agents: Sequence[AgentSpec]) -> list[str]:
+def of_maddpg(own: MaddpgSettings, agents: Sequence[AgentSpec], idle: Idle) -> list[str]:
     next_value = r"\min_j Q'_j(x', a')" if own.twin_critics else "Q'(x', a')"
     loss = (
         "the smooth L1 loss of $Q(x, a) - y$" if own.smooth_l1 else "the mean of $(Q(x, a) - y)^2$"
     )
-    scheduled = own.actor_lr_end is not None or own.critic_lr_end is not None
+    schedule = (
+        f"over {own.lr_decay_steps:,} steps from step {own.lr_decay_start:,} ({own.lr_schedule})"
+    )
+    ends = " or ".join(
+        sorted({"softmax" if x.action_kind == "discrete" else "tanh" for x in agents})
+    )
+    last_rates = {"actor": own.actor_lr_end, "critic": own.critic_lr_end}
     update: Sentences = [
         (True, rf"Here $\gamma$ is the setting `discount`, {own.discount:g}."),
         (own.n_steps > 1, f"The sum has {own.n_steps} real rewards, as `n_steps` says."),
@@ -134,14 +171,20 @@ def of_maddpg(own: MaddpgSettings, agents: Sequence[AgentSpec]) -> list[str]:
         (True, f"A critic minimises {loss}, by Adam at a rate of {own.critic_lr:g} (`critic_lr`)."),
         (True, r"An actor maximises its critic's value with its own action replaced by $\mu(o)$,"),
         (True, f"by Adam at a rate of {own.actor_lr:g} (`actor_lr`)."),
-        (scheduled, f"From step {own.lr_decay_start:,} the rates fall ({own.lr_schedule})."),
-        (own.action_penalty, "A small penalty on its output keeps it off the flat ends of tanh."),
+        (
+            own.action_penalty,
+            f"A small penalty on its output keeps it off the flat ends of {ends}.",
+        ),
         (own.actor_delay > 1, f"It is updated once for every {own.actor_delay} critic updates."),
         (
             True,
             rf"Each target network then moves $\tau$ (`soft_update`, {own.soft_update:g})",
         ),
         (True, "of the way to the network that it follows."),
+        *(
+            (rate is not None, f"The {name}'s rate goes to {rate or 0:g} {schedule}.")
+            for name, rate in last_rates.items()
+        ),
     ]
     replay: Sentences = [
         (own.pooled_replay or own.one_agent, "All the agents' transitions go into one pool."),
@@ -169,16 +212,16 @@ def of_maddpg(own: MaddpgSettings, agents: Sequence[AgentSpec]) -> list[str]:
         (own.reward_power != 1, f"Each reward's size is raised to the power {own.reward_power:g}."),
     ]
     return [
-        paragraph(_who_learns(own, agents)),
+        paragraph(_who_learns(own, agents, idle)),
         "For each transition in a batch, the critic's target is",
         f"$$\ny = {_rewards(own.n_steps)} (1 - d) {next_value}\n$$",
         paragraph(update),
-        paragraph(_replay(own) + replay + _maddpg_exploration(own, agents)),
+        paragraph(_replay(own) + replay + _maddpg_exploration(own, agents, idle)),
         paragraph(_inputs(own) + shaping),
     ]
 
 
-def of_dqn(own: DqnSettings, agents: Sequence[AgentSpec]) -> list[str]:
+def of_dqn(own: DqnSettings, agents: Sequence[AgentSpec], idle: Idle) -> list[str]:
     best = r"Q'(s', \arg\max_{a} Q(s', a))" if own.double else r"\max_{a} Q'(s', a)"
     loss = (
         "the smooth L1 loss of $Q(s, a) - y$" if own.smooth_l1 else "the mean of $(Q(s, a) - y)^2$"
@@ -207,7 +250,7 @@ def of_dqn(own: DqnSettings, agents: Sequence[AgentSpec]) -> list[str]:
             "Letting $Q$ choose the action is double Q-learning (van Hasselt et al. 2016).",
         ),
         (True, f"Adam minimises {loss}, at a rate of {own.lr:g}."),
-        (own.lr_end is not None, f"That rate falls to {own.lr_end or 0:g}."),
+        (own.lr_end is not None, f"That rate goes to {own.lr_end or 0:g}."),
     ]
     exploration: Sentences = [
         (own.mirror, "Each transition's left-right mirror image is stored too."),
@@ -227,11 +270,13 @@ def of_dqn(own: DqnSettings, agents: Sequence[AgentSpec]) -> list[str]:
     ]
 
 
-def of_mappo(own: PpoSettings, agents: Sequence[AgentSpec]) -> list[str]:
+def of_mappo(own: PpoSettings, agents: Sequence[AgentSpec], idle: Idle) -> list[str]:
     several = len(agents) > 1
     central = own.centralised_critic and (several or own.critic_state == "global")
     seen = (
-        "the game's global state" if own.critic_state == "global" else "every agent's observation"
+        "its agent's observation and the game's global state"
+        if own.critic_state == "global"
+        else "every agent's observation"
     )
     networks: Sentences = [
         (several, f"The algorithm is {'MAPPO' if central else 'IPPO'} (Yu et al. 2022)."),
@@ -241,11 +286,16 @@ def of_mappo(own: PpoSettings, agents: Sequence[AgentSpec]) -> list[str]:
             r"An actor $\pi$ gives a distribution over actions, and samples from it.",
         ),
         (
+            not all(x.choices for x in agents),
+            "A continuous action is Gaussian about the actor's output. Each of its numbers has one "
+            f"further parameter, a sigma that starts at {own.initial_sigma:g}.",
+        ),
+        (
             True,
             f"A critic predicts the return from {seen if central else 'its own observation'}.",
         ),
-        (several and own.share_weights, "Teammates with the same spaces share their networks."),
-        (several and not own.share_weights, "Each agent has networks of its own."),
+        (several and _shares(own, idle), "Teammates with the same spaces share their networks."),
+        (several and not _shares(own, idle), "Each agent has networks of its own."),
         (True, f"After every {own.rollout_steps:,} steps, the actor maximises the mean of"),
     ]
     update: Sentences = [
@@ -262,7 +312,7 @@ def of_mappo(own: PpoSettings, agents: Sequence[AgentSpec]) -> list[str]:
             True,
             f"Adam makes {own.epochs} passes of {own.minibatches} steps, at a rate of {own.lr:g}.",
         ),
-        (own.lr_end is not None, f"That rate falls to {own.lr_end or 0:g}."),
+        (own.lr_end is not None, f"That rate goes to {own.lr_end or 0:g}."),
         (
             own.entropy_bonus and any(x.choices for x in agents),
             "A bonus for entropy keeps the policy exploring.",
@@ -291,7 +341,7 @@ def of_mappo(own: PpoSettings, agents: Sequence[AgentSpec]) -> list[str]:
     ]
 
 
-def of_qmix(own: QmixSettings, agents: Sequence[AgentSpec]) -> list[str]:
+def of_qmix(own: QmixSettings, agents: Sequence[AgentSpec], idle: Idle) -> list[str]:
     mixing = {
         "qmix": "The algorithm is QMIX (Rashid et al. 2018). The team's value $Q$ is a monotonic "
         "mix of the agents' values, whose weights come from the state.",
@@ -304,7 +354,7 @@ def of_qmix(own: QmixSettings, agents: Sequence[AgentSpec]) -> list[str]:
         (True, mixing[own.mixer]),
         (True, "Each agent plays the action that it values most, given its own observations."),
         (
-            own.share_weights,
+            _shares(own, idle),
             "Agents with the same spaces share a network, which is told who plays.",
         ),
         (True, "The target is"),

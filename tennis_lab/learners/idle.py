@@ -37,6 +37,12 @@ def idle_in_maddpg(
 ) -> dict[str, str]:
     decay, orthogonal = "noise_scale_steps noise_scale_floor", own.initial_weights == "orthogonal"
     ou, warmup = "ou_theta ou_draws reset_noise", own.warmup_steps or own.warmup_episodes
+    scale = f"noise_scale noise_scale_decay {decay} noise_episodes blend_noise"
+    smoothing = "target_noise target_noise_limit"
+    of_several = (
+        "centralised_critic other_actions ddpg_agents infer_policies share_groups batch_per_agent "
+        "pooled_replay one_agent same_initial_weights"
+    )
     both_networks = parts.make_actor and parts.make_critic
     return _holding(
         [
@@ -61,13 +67,14 @@ def idle_in_maddpg(
             (own.one_agent, "share_weights pooled_replay", "with one_agent"),
             (
                 all(x.choices for x in agents),
-                f"noise noise_start noise_end noise_decay_steps {ou} target_noise",
+                f"noise noise_start noise_end noise_decay_steps {ou} {scale} {smoothing}",
                 "with discrete actions, which are drawn from a softmax",
             ),
             (not any(x.choices for x in agents), "soft_actions", "with continuous actions"),
             (parts.make_noise, f"noise {ou}", "with make_noise"),
             (parts.make_critic, "layer_norm late_actions", "with make_critic"),
             (both_networks, "batch_norm initial_weights", "with make_actor and make_critic"),
+            (len(agents) == 1, of_several, "in a game of one agent"),
         ]
     )
 
@@ -104,6 +111,11 @@ def idle_in_mappo(own: PpoSettings, parts: Parts, agents: Sequence[AgentSpec]) -
             (not any(discrete), "entropy_bonus", "with continuous actions"),
             (own.lr_end is None, "lr_decay_steps", "without lr_end"),
             (len(agents) == 1, "reward_sharing", "in a game of one agent"),
+            (
+                len(agents) == 1 and own.critic_state != "global",
+                "centralised_critic",
+                "in a game of one agent",
+            ),
         ]
     )
 

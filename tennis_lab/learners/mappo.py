@@ -70,7 +70,7 @@ class PpoSettings(MemorySettings):
         super().__post_init__()
         require(self, "one or more widths of at least 1", "actor_hidden critic_hidden")
         require(self, "between 0 and 1", "discount gae_lambda reward_sharing")
-        require(self, "at least 1", "rollout_steps epochs minibatches lr_decay_steps")
+        require(self, "an integer of at least 1", "rollout_steps epochs minibatches lr_decay_steps")
         require(self, "finite and above 0", "clip initial_sigma lr max_gradient_norm")
         require(self, "finite and above 0", "recurrent_lr_share recurrent_kl")
         require(self, "finite and at least 0", "entropy_bonus action_penalty lr_end")
@@ -218,7 +218,7 @@ class MAPPO(Learner):
 
     Settings: ClassVar[type] = PpoSettings
     PANELS: ClassVar = {
-        "Exploration": {"entropy": "entropy", "sigma": "sigma"},
+        "Exploration": {"entropy": "entropy, in nats", "sigma": "sigma, in units of action"},
         "Critic loss": {"critic_loss": "critic_loss"},
         "Change in an update": {"clipped": "share of samples clipped", "kl": "KL divergence"},
     }

@@ -27,7 +27,7 @@ class MemorySettings:
     sequence_steps: int = setting(32, "Steps in a row that are learnt from together.")
 
     def __post_init__(self) -> None:
-        require(self, "at least 1", "frames sequence_steps")
+        require(self, "an integer of at least 1", "frames sequence_steps")
         if self.memory_steps < 2:
             raise ValueError(f"memory_steps must be at least 2, not {self.memory_steps}.")
 

@@ -61,7 +61,7 @@ class QmixSettings(QLearningSettings, MemorySettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check_q_learning()
-        require(self, "at least 1", "mixer_width hypernetwork_width")
+        require(self, "an integer of at least 1", "mixer_width hypernetwork_width")
         require(self, "between 0 and 1", "td_lambda")
 
 

@@ -51,7 +51,7 @@ class CommonSettings(PreprocessingSettings, PrioritySettings):
         require(self, "between 0 and 1", "priority_exponent importance_start")
         require(self, "finite and above 0", "priority_floor")
         require(self, "finite and at least 0", "hold_steps")
-        require(self, "at least 1", "importance_steps frames action_repeat")
+        require(self, "an integer of at least 1", "importance_steps frames action_repeat")
 
 
 @dataclass(frozen=True)
@@ -181,9 +181,11 @@ class MaddpgSettings(
         require(self, "finite and above 0", "orthogonal_scale reward_power max_tensor_norm")
         require(self, "finite and at least 0", "noise_scale noise_scale_floor")
         require(self, "finite and at least 0", "warmup_episodes noise_episodes")
-        require(self, "at least 1", "noise_scale_steps ensemble")
+        require(self, "an integer of at least 1", "noise_scale_steps ensemble")
         require(self, "between 0 and 1", "ending_share heap_share slow_down_to")
-        require(self, "at least 1", "ending_steps ending_memory heap_size lr_decay_steps")
+        require(
+            self, "an integer of at least 1", "ending_steps ending_memory heap_size lr_decay_steps"
+        )
         require(self, "finite and at least 0", "actor_lr_end critic_lr_end lr_decay_start")
         require(self, "finite and at least 0", "slow_down_after")
         refuse(self._contradictions())
@@ -276,8 +278,8 @@ class QLearningSettings:
 
     def check_q_learning(self) -> None:
         require(self, "one or more widths of at least 1", "hidden")
-        require(self, "at least 1", "copy_every batch_size buffer_size")
-        require(self, "at least 1", "lr_decay_steps epsilon_decay_steps")
+        require(self, "an integer of at least 1", "copy_every batch_size buffer_size")
+        require(self, "an integer of at least 1", "lr_decay_steps epsilon_decay_steps")
         require(self, "between 0 and 1", "discount soft_update epsilon_start epsilon_end")
         require(self, "finite and above 0", "reward_scale lr updates_per_step max_gradient_norm")
         require(self, "finite and at least 0", "lr_end warmup_steps")
@@ -321,7 +323,7 @@ class DqnSettings(QLearningSettings, CommonSettings):
     def __post_init__(self) -> None:
         self.check_common(self.device)
         self.check_q_learning()
-        require(self, "at least 1", "n_steps")
+        require(self, "an integer of at least 1", "n_steps")
         require(self, "finite and at least 0", "noisy_sigma")
         low, high = self.value_min, self.value_max
         refuse(

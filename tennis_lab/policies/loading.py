@@ -12,7 +12,7 @@ import numpy as np
 
 from tennis_lab.envs.game import Game, game_of, say_how_it_differs, trained_game
 from tennis_lab.envs.registry import EnvSource
-from tennis_lab.errors import WeightsError
+from tennis_lab.errors import WeightsError, stopped_in_one_line
 from tennis_lab.files import has_stamp, own_runs
 from tennis_lab.policies.finding import actor_files, files_meant
 from tennis_lab.policies.foreign import actors_in, foreign_policy
@@ -165,6 +165,7 @@ def _policies(
     ]
 
 
+@stopped_in_one_line()
 def load(
     *weights: WeightsSource,
     layers: str | None = None,
@@ -241,6 +242,8 @@ def playable(
     model: Model | None = None,
 ) -> Policy:
     """A policy for a batch of environments, from a function or from what `load` takes."""
+    for number in (x for x in weights if isinstance(x, int | float)):
+        raise WeightsError(f"{number} is no policy. Name what it is for, as in episodes={number}.")
     named = [given for given in weights if _is_in_memory(given) or not callable(given)]
     if len(named) == len(weights):
         return load(*named, layers=layers, env=env, model=model)

@@ -64,7 +64,7 @@ def mixed(
     teams = [(x, policies[x].sides[i] if policies[x].sides else 0) for i, x in enumerate(owners)]
     players = [policies[owner].player(agent) for agent, owner in enumerate(owners)]
     sides = [sorted(set(teams)).index(team) for team in teams]
-    of_the_game = "backend", "longest_episode", "had_absences"
+    of_the_game = "backend", "longest_episode", "had_absences", "had_restarts"
     return replace(
         whole,
         players=players,

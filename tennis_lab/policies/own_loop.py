@@ -21,6 +21,7 @@ from tennis_lab.policies.modules import CHECK, Model, layers_of, rebuilt, scalin
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.state_dicts import is_played, linear, modules_in, tensor_dicts
 from tennis_lab.policies.tracing import probe
+from tennis_lab.provenance.modules import running
 
 MEAN, SCALE = "normaliser.mean", "normaliser.scale"
 
@@ -109,7 +110,15 @@ def saved_policy(
     content: Any, path: Path, layers: str | None, model: Model | None
 ) -> NetworkPolicy:
     states = actor_states(content)
-    actors = [_actor(states[name], path, layers, model) for name in _in_order(states, path)]
+    try:
+        actors = [_actor(states[name], path, layers, model) for name in _in_order(states, path)]
+    except WeightsError as error:
+        if not running(helper).stale:
+            raise
+        raise WeightsError(
+            f"{path} does not fit the tennis_agents.py that was imported, and that file has "
+            "changed since. Restart Python, or the notebook's kernel."
+        ) from error
     policy = _policy(actors)
     if "sizes" in content and "examples" in content:  # As `MADDPG.save` writes them.
         _check_actions(policy, *content["examples"])

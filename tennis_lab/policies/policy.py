@@ -151,7 +151,7 @@ class NetworkPolicy(nn.Module):
         info: Any = None,
         *,
         agents: Collection[Any] | None = None,
-        finished: Collection[Any] = (),
+        finished: Collection[Any] | None = None,
     ) -> Any:
         """One step of an outside game in its own terms, as its `reset` and `step` use them.
 
@@ -181,7 +181,7 @@ class NetworkPolicy(nn.Module):
             finished = [name for name, flag in finished.items() if flag]
         if by_name:
             playing = self._playing(observation, agents)
-            self.forget(self._flags(finished, "finished"))
+            self.forget(self._finished(finished))
         elif agents is None and not finished:
             playing = np.array([[agent in given for agent in range(len(translators))]])
         else:
@@ -204,9 +204,21 @@ class NetworkPolicy(nn.Module):
         }
         return own if by_name else own[0] if alone else tuple(own.values())
 
+    @property
+    def _remembers(self) -> bool:
+        return any(x.memory_sizes for x in self.players)
+
+    def _finished(self, names: Collection[Any] | None) -> Flags:
+        if names is None and self._remembers and self.origin.get("had_restarts"):
+            raise WeightsError(
+                "These weights have memory, and in their game an agent plays on after its own "
+                "ending. Give act finished=, with the agents that the last step terminated or "
+                "truncated, or [] after a reset."
+            )
+        return self._flags(names or (), "finished")
+
     def _playing(self, observed: Collection[Any], agents: Collection[Any] | None) -> Flags:
-        remembers = any(x.memory_sizes for x in self.players)
-        if agents is None and remembers and self.origin.get("had_absences"):
+        if agents is None and self._remembers and self.origin.get("had_absences"):
             raise WeightsError(
                 "These weights have memory, and observations do not show who has left the game. "
                 "Say who is playing: policy.act(observations, infos, agents=env.agents)"

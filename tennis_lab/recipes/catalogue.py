@@ -23,6 +23,7 @@ from tennis_lab.recipes.toml_files import naming, read_toml, with_settings
 RecipeSource = str | os.PathLike[str] | Recipe
 
 NAMED = Path(__file__).with_name("named")
+FOR_ANY_GAME = ("discrete", "tabular", "continuous", "multi-agent", "multi-continuous")
 
 
 class _Named(Mapping[str, Recipe]):
@@ -32,7 +33,7 @@ class _Named(Mapping[str, Recipe]):
         if name not in list(self):
             raise KeyError(name)
         recipe = _read_recipe(NAMED / f"{name}.toml", "maddpg", {})
-        return dataclasses.replace(recipe, changes=frozenset())
+        return dataclasses.replace(recipe, changes=frozenset(), suits_rewards=name in FOR_ANY_GAME)
 
     def __iter__(self) -> Iterator[str]:
         return iter(sorted(path.stem for path in NAMED.glob("*.toml")))
@@ -92,11 +93,12 @@ def plan_run(env: Env, recipe: RecipeSource | None, changes: dict[str, Any]) -> 
         usual = game.spec.default_recipe
         plan = find_recipe(recipe or usual, usual, parts)
         if game.source.kind == "build":
-            plan = plan.changed({"envs": 1, "evaluation_episodes": 10})
+            slow = plan.changed({"envs": 1, "evaluation_episodes": 10})
+            plan = dataclasses.replace(slow, changes=plan.changes)  # They are not the user's.
         if record and game.episode_steps:
             plan = plan.changed({"episode_steps": game.episode_steps})
         plan = plan.changed({name: value for name, value in changes.items() if name not in parts})
-    plan = dataclasses.replace(plan, given_game=game)
+    plan = dataclasses.replace(plan, given_game=game).suited_to_rewards(changes)
     plan = dataclasses.replace(plan, opponents=read_opponents(plan.run.opponents, plan.game))
     if not start:
         return plan

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +13,11 @@ from tennis_lab.evaluation.opponents import Opponents
 from tennis_lab.learners.algorithm import Algorithm
 from tennis_lab.learners.parts import Parts
 from tennis_lab.learners.registry import ALGORITHMS, algorithm_of
+from tennis_lab.learners.roster import sharing_groups
 from tennis_lab.learners.settings import MaddpgSettings
 from tennis_lab.learners.warm_start import Start
 from tennis_lab.provenance.references import resolve
+from tennis_lab.recipes.reward_sizes import suited_reward_scale
 from tennis_lab.recipes.settings import FIELDS, Field, RunSettings, fields_of, read_settings
 from tennis_lab.recipes.spelling import find_name, hint, leaving_out
 from tennis_lab.values import shown
@@ -35,14 +36,10 @@ def values_of(settings: Any) -> dict[str, Any]:
     return {each.name: getattr(settings, each.name) for each in dataclasses.fields(settings)}
 
 
-def say_or_refuse(without_effect: dict[str, str]) -> None:
-    """A learner's setting is refused, since the run would seem to have tested it."""
-    if of_learner := [
-        x for name, x in without_effect.items() if name not in fields_of(RunSettings)
-    ]:
-        raise SettingsError(" ".join(of_learner))
-    for sentence in without_effect.values():
-        logging.getLogger("tennis_lab").warning(sentence)
+def refuse_idle(without_effect: dict[str, str]) -> None:
+    """A run would otherwise seem to have tested these settings."""
+    if without_effect:
+        raise SettingsError(" ".join(without_effect.values()))
 
 
 @dataclass(frozen=True)
@@ -56,6 +53,8 @@ class Recipe:
     given_game: Any = dataclasses.field(default=None, compare=False)  # Before these settings.
     opponents: Opponents = dataclasses.field(default_factory=Opponents, compare=False)
     shares_with_all: bool = False  # As in an early run, whose checkpoint has one network.
+    suits_rewards: bool = False  # It is for any game of a kind, so reward_scale follows the game.
+    scaled_from: float | None = None  # Its own reward_scale, if that did not suit the game.
     changes: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)  # The user's.
 
     @classmethod
@@ -100,8 +99,11 @@ class Recipe:
     @property
     def idle(self) -> dict[str, str]:
         """Each setting that the rest, or the game, leave without effect, and why."""
-        agents = self.game.spec.agents
-        reasons = {} if self.parts.learner else self.kind.idle(self.learner, self.parts, agents)
+        spec, reasons = self.game.spec, {}
+        if not self.parts.learner:  # The user's own code may read any setting.
+            reasons = self.kind.idle(self.learner, self.parts, spec.agents)
+            if not self.shares_with_all and len(sharing_groups(spec, True)) == len(spec.agents):
+                reasons["share_weights"] = "unless teams names teammates with the same spaces"
         if self.run.target_score is not None:
             reasons["stop_when_solved"] = "beside target_score"
         if self.run.test_every is None:
@@ -116,6 +118,7 @@ class Recipe:
     def without_effect(self) -> dict[str, str]:
         """A sentence for each of those that the user has set. A `Config` also brings defaults."""
         usual, own = values_of(type(self.learner)()), self.settings
+        usual["stop_when_solved"] = False  # Which is what a target_score does anyway.
         asked = {name for name in self.changes if own[name] != usual.get(name)}
         idle = self.idle if asked else {}
         return {name: f"{name} has no effect {idle[name]}." for name in sorted(asked & idle.keys())}
@@ -131,6 +134,12 @@ class Recipe:
         listed = ", ".join(f"{name}={shown(own[name])}" for name in names)
         who = self.name + ", with start_from," * bool(self.start)
         found = [f"The recipe {who} replaces these values of Config: {listed}."] * bool(names)
+        if self.scaled_from is not None:
+            size = "small" if self.learner.reward_scale > self.scaled_from else "large"
+            found.append(
+                f"The rewards of {spec.name} are too {size} for the recipe {self.name}, so "
+                f"reward_scale is {self.learner.reward_scale:g} and not {self.scaled_from:g}."
+            )
         if self.settings.get("share_weights") and not spec.declares_teams:
             found.append(
                 f"The agents of {spec.name} are not known to have the same rewards, so they share "
@@ -159,6 +168,14 @@ class Recipe:
         suited = self.kind.settings_to_start(start.policy, self.learner)
         changed = self.changed(leaving_out(suited, [*chosen, *self.changes]))
         return dataclasses.replace(changed, start=start, changes=self.changes)
+
+    def suited_to_rewards(self, chosen: Iterable[str]) -> "Recipe":
+        """With a reward_scale for the game's own rewards, unless the user has `chosen` one."""
+        suited = suited_reward_scale(self.settings, self.game.trial.rewards)
+        if not (self.suits_rewards and leaving_out(suited, [*chosen, *self.changes])):
+            return self
+        before = self.learner.reward_scale
+        return dataclasses.replace(self.changed(suited), scaled_from=before, changes=self.changes)
 
     def _with_parts(self, given: dict[str, Any]) -> "Recipe":
         parts = {name: resolve(part, name) for name, part in given.items() if part is not None}

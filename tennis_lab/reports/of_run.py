@@ -23,6 +23,7 @@ from tennis_lab.policies.modules import Model
 from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.recipes.recipe import Recipe, values_of
 from tennis_lab.recipes.settings import FIELDS, RunSettings
+from tennis_lab.reports.tasks import task_of
 from tennis_lab.studies.results import panels_in
 from tennis_lab.training.architecture import LEARNER_FILE, learner_record
 from tennis_lab.training.assembly import make_learner
@@ -33,20 +34,6 @@ from tennis_lab.values import shown
 RALLY_SECONDS = 8
 ROLES = {"learner": "learner", "make_actor": "actor", "make_critic": "critic"}
 ROLES |= {"make_noise": "exploration noise", "make_buffer": "replay buffer"}
-TASKS = {
-    "tennis": "Two rackets keep a ball in play over a net. Each agent sees the position and "
-    "velocity of its own racket, and the position of the ball, in the last three frames. It moves "
-    "towards or away from the net, and jumps. It earns 0.1 for sending the ball over the net, and "
-    "loses 0.01 if it lets the ball drop or hits it out. An episode's score is the larger of the "
-    "two agents' returns, so a score of 0.5 means that one of them sent the ball over five times.",
-    "banana": "The agent gathers bananas in a square arena. It sees its own velocity, and what "
-    "lies along seven rays ahead of it. It moves forward or back, or turns left or right. It earns "
-    "1 for a yellow banana and loses 1 for a blue one, and an episode's score is the sum.",
-    "reacher": "An arm with two joints keeps its hand inside a moving goal. It sees the position, "
-    "rotation and velocities of its two parts, and the goal's position and speed. It chooses the "
-    "torques at its joints, and earns up to 0.04 a step while its hand is in the goal. An "
-    "episode's score is the mean of the arms' returns.",
-}
 
 
 def _recipe_of(run: Run) -> Recipe | None:
@@ -71,42 +58,18 @@ def _record_of(run: Run, recipe: Recipe | None, env: EnvSource | None) -> dict[s
     return record | {"rebuilt": True}
 
 
-def _task(run: Run, agents: list[AgentSpec]) -> str:
-    summary, kinds = run.summary, {}
-    for agent in agents:
-        does = (
-            f"chooses among {agent.action_size} actions"
-            if agent.action_kind == "discrete"
-            else f"acts with {agent.action_size} continuous number{'s' * (agent.action_size > 1)}"
-        )
-        kinds[agent.name] = f"observes {agent.observation_size} numbers and {does}"
-    sentences = [
-        f"The game is {plain(without_folders(run.config['env']))} "
-        f"(backend: {plain(run.config['backend'])})."
-    ]
-    if len(set(kinds.values())) == 1:
-        who = "Its one agent" if len(agents) == 1 else f"Each of its {len(agents)} agents"
-        sentences.append(f"{who} {kinds[agents[0].name]}.")
-    else:
-        sentences += [f"The agent {plain(name)} {kind}." for name, kind in kinds.items()]
-    game = record_in(run.config, run.config["settings"])
-    sentences += filter(None, [TASKS.get(game.get("name") or game["env"])])
-    if wrappers := game.get("wrappers"):
-        sentences.append(f"It is wrapped in {plain(' and '.join(wrappers))}.")
-    if game["episode_steps"]:
-        sentences.append(f"Its episodes end after at most {game['episode_steps']:,} steps.")
-    if summary.get("solved_at") is not None:
-        sentences.append(
-            f"It is solved when 100 training episodes in a row average {summary['solved_at']:g}."
-        )
-    return " ".join(sentences)
+def _unused(run: Run, recipe: Recipe | None, record: dict[str, Any]) -> list[str]:
+    """The settings that had no effect. Early releases did not record them."""
+    agents = [AgentSpec(*each) for each in record.get("agents", [])]
+    idle = recipe.kind.idle(recipe.learner, recipe.parts, agents) if recipe and agents else {}
+    return run.config.get("unused", " ".join(idle).split())
 
 
 def _algorithm(run: Run, recipe: Recipe | None, record: dict[str, Any]) -> list[Block]:
     agents = [AgentSpec(*each) for each in record.get("agents", [])]
-    blocks: list[Block] = [
-        *(recipe.kind.describe(recipe.learner, agents) if recipe and agents else [])
-    ]
+    blocks: list[Block] = []
+    if recipe and agents:
+        blocks += recipe.kind.describe(recipe.learner, agents, _unused(run, recipe, record))
     described = bool(blocks)
     if script := run.config.get("script"):
         command = " ".join([script, *run.config.get("arguments", [])])
@@ -121,8 +84,10 @@ def _algorithm(run: Run, recipe: Recipe | None, record: dict[str, Any]) -> list[
     if described:
         blocks.append("That description follows the settings, and cannot show changes to the code.")
     if start := run.config.get("start_from"):
+        held = run.config["settings"].get("hold_steps")
         blocks.append(
             f"Training began from the weights {plain(without_folders(start['weights']))}."
+            + (f" Their policy is held as it is for the first {held:,} steps." if held else "")
         )
     return [block for block in blocks if block]
 
@@ -168,9 +133,7 @@ def _settings(run: Run, recipe: Recipe | None, record: dict[str, Any]) -> list[B
         usual = values_of(recipe.kind.settings())
         changed = [name for name, x in values_of(recipe.learner).items() if x != usual[name]]
         main += [*recipe.kind.main_settings.split(), *changed]
-    agents = [AgentSpec(*each) for each in record.get("agents", [])]
-    idle = recipe.kind.idle(recipe.learner, recipe.parts, agents) if recipe and agents else {}
-    unused = run.config.get("unused", " ".join(idle).split())  # Early releases did not record it.
+    unused = _unused(run, recipe, record)
     settings = {name: value for name, value in settings.items() if name not in unused}
     main = [name for name in dict.fromkeys([*main, "envs"]) if name in settings]
     meanings = {
@@ -217,9 +180,7 @@ def _training(run: Run) -> list[Block]:
             for k, x in bands.items()
         }
         blocks.append(
-            study_plots.curves(
-                bands, "steps", "Tests without exploration noise", summary.get("solved_at")
-            )
+            study_plots.curves(bands, "steps", "Tests during training", summary.get("solved_at"))
         )
     if len(run.updates):
         blocks.append(run_plots.learning(run.updates, panels_of(run.config)))
@@ -274,7 +235,7 @@ def run_report(run: Run, env: EnvSource | None = None, model: Model | None = Non
     blocks: list[Block] = [
         f"**{plain(without_folders(run.outcome()))}**",
         f"This is one run of {what}{engine}{seed}. Another seed would give other numbers.",
-        *("## The task", _task(run, agents)),
+        *("## The task", task_of(run, agents)),
         *("## The algorithm", *_algorithm(run, recipe, record)),
         *("## The networks", *_networks(record)),
         *("## Hyperparameters", *_settings(run, recipe, record)),

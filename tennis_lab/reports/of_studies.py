@@ -46,7 +46,7 @@ def _outcome(status: str, solved: bool) -> str:
 
 
 def _all_settings(stored: dict[str, Any]) -> dict[str, Any]:
-    """A setting that is newer than a stored run had, in effect, its default there."""
+    """Those that had an effect. One that is newer than a stored run had its default there."""
     settings = {
         k: without_folders(x) if isinstance(x, str) else x for k, x in stored["settings"].items()
     }
@@ -54,8 +54,9 @@ def _all_settings(stored: dict[str, Any]) -> dict[str, Any]:
         return settings | stored["constants"]
     for algorithm in () if "learner" in stored.get("parts", {}) else ALGORITHMS:
         if settings.keys() <= (defaults := Recipe.blank("", algorithm).settings).keys():
-            return defaults | settings
-    return settings
+            settings = defaults | settings
+            break
+    return {name: x for name, x in settings.items() if name not in stored.get("unused", ())}
 
 
 def _settings(columns: Sequence[tuple[str, dict[str, Any]]]) -> list[Block]:
@@ -130,9 +131,13 @@ def _study_blocks(study: Study) -> list[Block]:
     scores_weights = "script" not in study.plan
     if study.teams or not scores_weights:  # The mean over teams says nothing.
         runs = runs.drop(columns=["evaluation", "last_evaluation"])
-    drawn = (study.runs.filter(regex="_actions$") == "sampled").any(axis=None)
-    scoring = "Weights are scored without exploration noise"
-    scoring += ", though some draw their actions. " if drawn else ". "
+    drawn = study.runs.reindex(columns=["evaluation_actions"]) == "sampled"
+    scoring = "Weights are scored without exploration noise. "
+    if drawn.any(axis=None):
+        who = "Weights" if drawn.all(axis=None) else "Some weights"
+        scoring = f"{who} are scored by drawing their actions. "
+    # Early releases kept only the mean of rivals' returns, which says nothing.
+    has_curves = len(study.curves) and not (study.has_rivals and "" in panels_in(study.curves, ""))
     runs["seed"] = runs["seed"].astype(str)
     runs["status"] = list(map(_outcome, study.runs["status"], study.runs["solved"]))
     blocks += [
@@ -142,8 +147,7 @@ def _study_blocks(study: Study) -> list[Block]:
         f"{scoring * scores_weights}"
         f"Game: {plain(without_folders(study.plan['env']))}. Backend: {plain(study.backend)}.",
         *([study.plot_seeds("steps")] if study.has_goal else []),
-        # Early releases kept only the mean of rivals' returns, which says nothing.
-        *([] if study.has_rivals and "" in panels_in(study.curves, "") else [study.plot_curves()]),
+        *([study.plot_curves()] if has_curves else []),
         *([study.plot_tests()] if "mean_test" in study.runs else []),
     ]
     with suppress(UnfairComparisonError):  # There are none, or they are of earlier runs.

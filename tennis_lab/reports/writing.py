@@ -8,7 +8,7 @@ import nbformat
 from tennis_lab.display.document import Block, Document
 from tennis_lab.display.notebook_page import render_notebook
 from tennis_lab.envs.registry import EnvSource
-from tennis_lab.errors import RunFolderError, SettingsError
+from tennis_lab.errors import RunFolderError, SettingsError, stopped_in_one_line
 from tennis_lab.files import own_runs, write_outputs
 from tennis_lab.policies.modules import Model
 from tennis_lab.reports.of_run import run_report
@@ -35,6 +35,7 @@ def _open(source: Source) -> Run | Study | Suite:
     return Run(folder)
 
 
+@stopped_in_one_line()
 def describe(
     *sources: Source, env: EnvSource | None = None, model: Model | None = None
 ) -> Document:
@@ -79,16 +80,23 @@ def _files(
     return {target: document.page().encode()}
 
 
+@stopped_in_one_line()
 def report(
-    *sources: Source, out: Source, env: EnvSource | None = None, model: Model | None = None
+    *sources: Source,
+    out: Source | None = None,
+    env: EnvSource | None = None,
+    model: Model | None = None,
 ) -> Path:
     """Write a report of run and study folders, as .html, .md or .ipynb, or a notebook as .html.
 
     To score one run's weights, `env` and `model` name a game and a network of your own.
     """
+    folders = [folder_named(source) for source in sources]
+    if out is None:
+        raise SettingsError('Name the file to write, as in out="my-report.md".')
     target = Path(out)
     is_page = target.suffix.lower() in (".html", ".htm")
-    if len(sources) == 1 and folder_named(sources[0]).suffix == ".ipynb":
+    if len(sources) == 1 and folders[0].suffix == ".ipynb":
         if not is_page:
             raise SettingsError(f"A notebook becomes a web page, so {out} must end in .html.")
         files = {target: _page_of_notebook(Path(sources[0]))}

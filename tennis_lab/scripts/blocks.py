@@ -20,6 +20,7 @@ from tennis_lab.scripts.places import is_users, users_frames
 from tennis_lab.scripts.recording import Recording
 from tennis_lab.training.run import SCRIPTS_FILES
 from tennis_lab.training.signals import Signals
+from tennis_lab.values import shown
 
 
 def _constants_in_reach() -> dict[str, Any]:
@@ -39,6 +40,8 @@ def _constants_in_reach() -> dict[str, Any]:
 class RecordedBlock(Recording):
     """It may be entered again, and then goes on with the same run."""
 
+    as_left: dict[str, Any] | None = None  # The constants, when the block was last left.
+
     def __enter__(self) -> Self:
         self._sitting = self._recorded()
         self._sitting.__enter__()
@@ -56,9 +59,18 @@ class RecordedBlock(Recording):
             self.status = "interrupted"
         super().before_step()
 
+    def _note_constants(self) -> None:
+        """One that was changed between two sittings is listed with both its values."""
+        now, before = _constants_in_reach(), self.as_left or {}
+        self.constants = now | self.constants
+        for name in now.keys() & before.keys():
+            if self.progress and shown(now[name]) != shown(before[name]):
+                later = f"then {shown(now[name])} from step {self.progress.steps:,}"
+                self.constants[name] = f"{shown(self.constants[name])}, {later}"
+
     @contextmanager
     def _recorded(self) -> Iterator[None]:
-        self.constants = _constants_in_reach() | self.constants
+        self._note_constants()
         self.signals, save = Signals(), torch.save
         self.signals.busy_since = 0  # So that a second interrupt does not wait.
         saved: set[Path] = set()
@@ -73,7 +85,8 @@ class RecordedBlock(Recording):
                 with self.signals.held():
                     yield
             finally:
-                self.constants = _constants_in_reach() | self.constants
+                self.as_left = _constants_in_reach()
+                self.constants = self.as_left | self.constants
                 self._copy([x for x in saved if x.is_file() and not x.is_relative_to(self.folder)])
         if self.signals.fatal:
             signal.raise_signal(self.signals.fatal)

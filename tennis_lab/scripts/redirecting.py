@@ -135,6 +135,18 @@ class Redirection:
 
         return scandir
 
+    def _temporary(self, make: Any) -> Any:
+        """It removes its file by a reference of its own to `unlink`, so the name must be true."""
+
+        @wraps(make)
+        def call(*arguments: Any, dir: Any = None, **options: Any) -> Any:
+            if any(self._find(dir)):
+                self.folder.mkdir(parents=True, exist_ok=True)
+                dir = self.folder
+            return make(*arguments, dir=dir, **options)
+
+        return call
+
     @staticmethod
     def _mapped(function: Any, *mappers: Mapper | None) -> Any:
         """`function`, with each of its first arguments mapped."""
@@ -177,6 +189,8 @@ class Redirection:
         replacements += [(x, "open", self._opening(x.open)) for x in (builtins, io, os)]
         scandir = self._listing(os.scandir)
         replacements += [(os, "scandir", scandir)]
+        temporary = self._temporary(tempfile.NamedTemporaryFile)
+        replacements += [(tempfile, "NamedTemporaryFile", temporary)]
         replacements += [(os, "listdir", lambda path=".": [x.name for x in scandir(path)])]
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, ExitStack() as on:
             self.is_users[Path(scratch)] = False

@@ -32,7 +32,7 @@ class Basis(NamedTuple):
 def _unfair(reason: str, **remedy: Any) -> UnfairComparisonError:
     flags = " ".join(argument(name, "none" if x is None else x) for name, x in remedy.items())
     return UnfairComparisonError(
-        f"{reason}. For a verdict, run the study again with {flags} for every arm."
+        f"{reason}. For a verdict, run the study again with {flags} for every variant."
     )
 
 
@@ -44,7 +44,7 @@ def check_settings(settings: Sequence[dict[str, Any]], names: Sequence[str], wha
             if name == "opponents":  # They are known here only by their digests.
                 raise UnfairComparisonError(
                     "they differ in their opponents. For a verdict, run the study again with the "
-                    f"same {argument('opponents')} for every arm."
+                    f"same {argument('opponents')} for every variant."
                 )
             limits = [x for x in values if x is not None and name in BUDGET]
             found = " against ".join(dict.fromkeys(map(shown, values)))
@@ -175,4 +175,6 @@ def _acting(runs: pd.DataFrame, settings: list[dict[str, Any]], measure: str) ->
     if len(ways) == 1:
         return WAYS[ways.pop()]
     check_settings(settings, ["scored_actions"], "how they act")
+    if settings[0].get("scored_actions") == "sampled":
+        return "sampled actions, wherever the algorithm can sample"
     return WAYS["auto"]

@@ -2,6 +2,8 @@
 
 import dataclasses
 import json
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +11,13 @@ import numpy as np
 
 from tennis_lab.envs.game import Game, game_of
 from tennis_lab.envs.registry import EnvSource
-from tennis_lab.envs.trial import whole_episode
+from tennis_lab.envs.trial import try_out, whole_episode
 from tennis_lab.errors import RunFolderError, argument
 from tennis_lab.process import limited_threads, seeded
+from tennis_lab.provenance.data import loaded_on_import
 from tennis_lab.provenance.sources import digest
 from tennis_lab.recipes.recipe import Recipe, values_of
+from tennis_lab.scripts.redirecting import Redirection
 from tennis_lab.training.assembly import RunCode, game_code, learner_code, make_learner
 
 ENVS, MOST_STEPS, UPDATES = 8, 64, 3
@@ -61,10 +65,22 @@ def _first_updates(recipe: Recipe) -> list[float]:
     return [sum(metrics), *(float(np.abs(x).sum()) for x in (actions, learner.act(seen[0], False)))]
 
 
+def _files_read(game: Game, recipe: Recipe) -> list[str]:
+    """Digests of the user's files that are opened as their game and their learner start."""
+    with tempfile.TemporaryDirectory() as written, suppress(Exception):
+        files = Redirection(Path(written), [Path.cwd()], ())
+        with files.applied():
+            if game.source.kind not in ("simulator", "build"):
+                try_out(game.source)
+            if recipe.parts.given:
+                learner_signature(recipe)
+    return sorted(x for path, x in files.read.items() if x and path.suffix != ".py")
+
+
 def run_key(
     env: EnvSource | Game, recipe: Recipe, code: RunCode | None = None, signature: Any = None
 ) -> str:
-    """It changes with a run's game, settings and code, and with what game and learner do."""
+    """It changes with a run's game, settings, code and data, and with what game and learner do."""
     game = game_of(env)
     code = code or RunCode(learner_code(recipe), game_code(game.source))
     # Rounded, so that most other machines agree. One that does not only repeats the run.
@@ -72,7 +88,9 @@ def run_key(
     behaviour = [f"{x:.4g}" for each in sums for x in np.ravel(each or [])]
     weights = [recipe.start and recipe.start.digest, recipe.opponents.digest]
     facts = [game.source.label, game.teams, recipe.settings, code.fingerprints, behaviour, weights]
-    return digest(json.dumps(facts, sort_keys=True))
+    # The sums miss data that shows only in good play, such as the reward at a distant goal.
+    data = _files_read(game, recipe), loaded_on_import({x for each in code for x in each.digests})
+    return digest(json.dumps([*facts, data], sort_keys=True))
 
 
 def check_known_unchanged(game: Game, folder: Path) -> None:

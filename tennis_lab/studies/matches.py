@@ -8,7 +8,7 @@ from dataclasses import replace
 import pandas as pd
 
 from tennis_lab.envs.game import differences
-from tennis_lab.errors import RunFolderError, SettingsError, argument
+from tennis_lab.errors import RunFolderError, SettingsError, argument, stopped_in_one_line
 from tennis_lab.evaluation.rivalry import sides_of
 from tennis_lab.evaluation.scoring import MAX_EPISODES, score_policy
 from tennis_lab.policies.loading import Env, game_for, load
@@ -21,6 +21,7 @@ from tennis_lab.training.bars import progress_bar
 from tennis_lab.values import MAX_SEED, read_seed, read_value
 
 
+@stopped_in_one_line()
 def cross_play(
     study: str | os.PathLike[str],
     *,
@@ -53,7 +54,7 @@ def cross_play(
     one, *others = policies.values()
     if found := [x for each in others for x in differences(one.record, each.record)]:
         raise SettingsError(
-            f"These arms learnt different games: {found[0]}. Choose some with {argument('arms')}."
+            f"The variants learnt different games: {found[0]}. Choose some with {argument('arms')}."
         )
     game, rows = game_for(one, env)[0], []
     if len(names := game.spec.names) < 2:

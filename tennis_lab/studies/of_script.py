@@ -5,18 +5,23 @@ import itertools
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import loky
 
+import tennis_lab.envs
 from tennis_lab.errors import RunFolderError, SettingsError, TennisError
 from tennis_lab.files import read_json, stamp, without_folders, write_json
+from tennis_lab.provenance.code import source_digest
 from tennis_lab.provenance.sources import digest
 from tennis_lab.scripts.constants import is_shown
 from tennis_lab.scripts.program import Program
@@ -31,9 +36,11 @@ from tennis_lab.studies.running import opened, own_folder, run_missing
 from tennis_lab.studies.storage import run_folder, write_plan
 from tennis_lab.studies.workers import ONE_THREAD, SECONDS_TO_SAVE, check_count
 from tennis_lab.training.run import read_config
+from tennis_lab.training.session import versions
 from tennis_lab.values import shown
 
 VARIABLES = ("UNITYAGENTS_ARMS", "UNITYAGENTS_BACKEND")  # These choose the game.
+_distributions = cache(metadata.packages_distributions)
 
 
 def work() -> None:
@@ -91,6 +98,16 @@ def _is_outdated(folder: Path, home: Path) -> bool:
     return any(file_digest(home / name) != then for name, then in inputs.items())
 
 
+def _what_it_runs_on(program: Program) -> list[Any]:
+    """The versions of the libraries that it imports, and the code of our games."""
+    text = "\n".join(x for cells in program.sources.values() for x in cells.values())
+    imported = set(re.findall(r"^\s*(?:import|from) (\w+)", text, re.MULTILINE))
+    libraries = {x for name in imported for x in _distributions().get(name, ())}
+    games = Path(tennis_lab.envs.__file__).parent.rglob("*.py")
+    ours = sorted(source_digest("tennis_lab", path.read_bytes()) for path in games)
+    return [versions(), sorted((x, metadata.version(x)) for x in libraries), ours]
+
+
 def _arm(program: Program, point: dict[str, Any], budget: dict[str, Any]) -> dict[str, Any]:
     code = digest([_said(x) for cells in program.sources.values() for x in cells.values()])
     changes = program.constants.changes
@@ -98,7 +115,7 @@ def _arm(program: Program, point: dict[str, Any], budget: dict[str, Any]) -> dic
     words = [f"{name}={shown(value).strip()}" for name, value in point.items()]
     return {
         "name": without_folders(" ".join(words)) or program.path.stem,
-        "key": digest(facts),
+        "key": digest([facts, _what_it_runs_on(program)]),
         "recipe": program.path.name,
         "code": code,
         "game": {},

@@ -88,7 +88,7 @@ def make_variants(
     without_repeats(grid, " in vary")
     for where, fixed in {
         "every run": settings,
-        **{f"the arm {x!r}": arms[x] for x in arms},
+        **{f"the variant {x!r}": arms[x] for x in arms},
     }.items():
         if both := fixed.keys() - leaving_out(fixed, grid).keys():
             raise SettingsError(f"{min(both)} is varied, and is also set for {where}. Drop one.")
@@ -122,7 +122,9 @@ def make_variants(
             " ".join(words), recipe, run_key(recipe.game, recipe, code, signature), code, signature
         )
         if made.setdefault(variant.name, variant).key != variant.key:
-            raise SettingsError(f"Two different arms are both called {variant.name!r}. Rename one.")
+            raise SettingsError(
+                f"Two different variants are both called {variant.name!r}. Rename one."
+            )
     return list(made.values())
 
 
@@ -185,7 +187,7 @@ def read_study_file(path: Path) -> dict[str, Any]:
             str(as_table(arm, "arms").pop("name", f"arm {n}")) for n, arm in enumerate(given, 1)
         ]
         if len(set(names)) < len(names):
-            raise SettingsError(f"Two arms in {path} have the same name.")
+            raise SettingsError(f"Two variants in {path} have the same name.")
         given = dict(zip(names, given, strict=True))
     table["arms"] = {}
     for name, changes in as_table(given, "arms").items():
@@ -194,7 +196,7 @@ def read_study_file(path: Path) -> dict[str, Any]:
             if "learner" in str(table) + str(given)
             else ["recipe", "settings", *FIELDS, *Parts._fields, *STARTING]
         )
-        arm = known_keys(changes, keys, f"the arm {name!r}")
+        arm = known_keys(changes, keys, f"the variant {name!r}")
         arm |= {"recipe": beside(path, arm["recipe"])} if "recipe" in arm else {}
-        table["arms"][name] = with_files_beside(path, with_settings(arm, f"the arm {name!r}"))
+        table["arms"][name] = with_files_beside(path, with_settings(arm, f"the variant {name!r}"))
     return {"name": path.stem} | table

@@ -124,7 +124,7 @@ class Study:
     def runs_of(self, arm: str) -> pd.DataFrame:
         """Those that have been made."""
         if arm not in self.arms:
-            raise SettingsError(f"This study has no arm {arm!r}. {suggestion(arm, self.arms)}")
+            raise SettingsError(f"This study has no variant {arm!r}. {suggestion(arm, self.arms)}")
         return self.runs[(self.runs["arm"] == arm) & (self.runs["status"] != NOT_RUN)]
 
     @cached_property
@@ -459,7 +459,7 @@ class Study:
         return study_plots.curves(
             panels,
             "steps",
-            "Tests without exploration noise: the median over seeds",
+            "Tests during training: the median over seeds",
             self.solved_at,
         )
 

@@ -13,7 +13,7 @@ from tennis_lab.files import sole_writer, stamp, without_folders
 from tennis_lab.policies.loading import Env
 from tennis_lab.provenance.sources import digest
 from tennis_lab.recipes.catalogue import RecipeSource
-from tennis_lab.recipes.recipe import Recipe, say_or_refuse
+from tennis_lab.recipes.recipe import Recipe, refuse_idle
 from tennis_lab.recipes.spelling import leaving_out, overridden
 from tennis_lab.studies.earlier import (
     event_folders,
@@ -127,6 +127,7 @@ def _described(about: dict[str, Any], planned: list[Variant]) -> dict[str, Any]:
             "game": arm.recipe.game.record(),
             "code": arm.code.fingerprints,
             "settings": without_folders(arm.recipe.settings),
+            "unused": sorted(arm.recipe.idle),
         }
         for arm in planned
     ]
@@ -206,7 +207,7 @@ def _meet_common_opponents(study: Study, recipe: Recipe, progress: bool) -> None
 
 def announce(variants: Sequence[Variant], recipes: Sequence[Recipe] = ()) -> None:
     """What each run would say about its code and its settings is said here, once."""
-    say_or_refuse(idle_everywhere(recipes or [each.recipe for each in variants]))
+    refuse_idle(idle_everywhere(recipes or [each.recipe for each in variants]))
     notices: list[str | None] = []
     for variant in variants:
         if variant.code.out_of_date:  # Workers would import the file, and settings come from here.

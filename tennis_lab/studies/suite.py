@@ -70,7 +70,7 @@ class Suite:
 
     def _of(self, arm: str) -> np.ndarray:
         if arm not in self.arms:
-            raise SettingsError(f"This study has no arm {arm!r}. {suggestion(arm, self.arms)}")
+            raise SettingsError(f"This study has no variant {arm!r}. {suggestion(arm, self.arms)}")
         return self.scores[arm]
 
     def iqm(self, arm: str) -> Any:

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -20,16 +20,20 @@ MOST_LAYERS = 60
 NAMES = {"relu": "ReLU", "leaky_relu": "leaky ReLU", "elu": "ELU", "selu": "SELU", "gelu": "GELU"}
 NAMES |= {"silu": "SiLU", "cat": "concatenate", "concat": "concatenate"}
 NAMES |= {"gru": "GRU", "sub": "subtract", "mul": "multiply"}
+SCALING = {"sub": "subtract the running mean", "mul": "divide by the standard deviation"}
 UNLISTED = ("unsqueeze", "getitem")
 Row = tuple[str, int | None, int, list[int]]  # An operation, its outputs and its parameters,
 # and the earlier rows that it reads, counted from 1, where 0 is the inputs.
 
 
-def _rows(network: nn.Module, inputs: list[Tensor]) -> list[Row]:
+def _rows(network: nn.Module, inputs: list[Tensor], unlisted: Collection[str]) -> list[Row]:
     """What `forward` does to its inputs, so that functions such as tanh show beside modules."""
     results: list[tuple[Tensor, list[int]]] = [(x, [0]) for x in inputs]
     # A layer's parameters include those that only training uses, such as a noisy layer's sigmas.
     owners = {x: own for own in network.modules() for x in own.parameters(recurse=False)}
+    scaling = {
+        x for own in network.modules() if type(own).__name__ == "Scaling" for x in own.buffers()
+    }
     counted: set[nn.Module] = set()
     rows: list[Row] = []
     for _, called, arguments, options, result in calls_of(network, *inputs)[0]:
@@ -37,7 +41,9 @@ def _rows(network: nn.Module, inputs: list[Tensor]) -> list[Row]:
         given = [x for each in given for x in (each if isinstance(each, list | tuple) else [each])]
         read = [next((own for y, own in results[::-1] if y is x), []) for x in given]
         if sources := sorted({row for each in read for row in each}):
-            if isinstance(result, Tensor) and name not in (*RESHAPES, *UNLISTED):
+            is_scaling = any(x in scaling for x in given if isinstance(x, Tensor))
+            name = SCALING.get(name, name) if is_scaling else name
+            if isinstance(result, Tensor) and name not in (*RESHAPES, *UNLISTED, *unlisted):
                 layers = {owners[x] for x in given if isinstance(x, nn.Parameter)} - counted
                 counted |= layers
                 count = sum(x.numel() for own in layers for x in own.parameters(recurse=False))
@@ -49,25 +55,38 @@ def _rows(network: nn.Module, inputs: list[Tensor]) -> list[Row]:
                 sources = [len(rows)]
             outputs = result if isinstance(result, tuple | list) else [result]
             results += [(x, sources) for x in outputs if isinstance(x, Tensor)]
-    rest = sum(x.numel() for x in network.parameters()) - sum(row[2] for row in rows)
-    return rows + [("other parameters", None, rest, [])] * (rest > 0)
+    for name, own in network.named_modules():
+        if own not in counted and (count := sum(x.numel() for x in own.parameters(recurse=False))):
+            rows.append((f"outside forward: {name or 'its own parameters'}", None, count, []))
+    return rows
 
 
-def _described(network: nn.Module, guesses: Sequence[Sequence[int]]) -> dict[str, Any]:
+def _shortened(rows: list[Row]) -> list[Row]:
+    rest = rows[MOST_LAYERS:]
+    last: Row = f"{len(rest):,} more rows", None, sum(row[2] for row in rest), []
+    return rows[:MOST_LAYERS] + [last] * bool(rest)
+
+
+def _described(
+    network: nn.Module, guesses: Sequence[Sequence[int]], unlisted: Collection[str] = ()
+) -> dict[str, Any]:
     """Its operations on the first inputs that it takes, or failing that, its modules."""
     leaves = [x for x in network.modules() if not list(x.children())]
     inputs: Sequence[int] = []
-    rows: list[Row] = [(str(x), None, sum(p.numel() for p in x.parameters()), []) for x in leaves]
+    rows: list[Row] = [
+        (str(x).partition("(\n")[0], None, sum(p.numel() for p in x.parameters()), [])
+        for x in leaves
+    ]
     for sizes in guesses:
         # A copy, since any `forward` may keep statistics. It may raise anything on wrong inputs.
         with suppress(Exception):
             given = [torch.zeros(2, size) for size in sizes]
-            inputs, rows = sizes, _rows(copy.deepcopy(network).cpu(), given)
+            inputs, rows = sizes, _rows(copy.deepcopy(network).cpu(), given, unlisted)
             break
     described = {
         "class": type(network).__name__,
         "inputs": list(inputs),
-        "layers": rows[:MOST_LAYERS],
+        "layers": _shortened(rows),
     }
     return described | {"parameters": sum(x.numel() for x in network.parameters())}
 
@@ -115,7 +134,8 @@ def learner_record(learner: Learner, plan: Recipe, spec: EnvSpec) -> dict[str, A
     if (named := learner.named_networks()) is None:
         found = _guessed(dict(_modules_in(learner)), spec)
     else:
-        found = {name: _described(network, [sizes]) for name, (network, sizes) in named.items()}
+        unlisted = () if plan.settings.get("normalise_observations") else SCALING.values()
+        found = {name: _described(x, [sizes], unlisted) for name, (x, sizes) in named.items()}
     for name, network in found.items():  # Its logits are taken from before that tanh.
         is_discrete = any(x.choices and x.name in name for x in spec.agents)
         if is_discrete and name.startswith("actor of") and network["layers"][-1][0] == "tanh":

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tennis_lab.errors import SettingsError, WeightsError, argument
+from tennis_lab.errors import SettingsError, WeightsError, argument, stopped_in_one_line
 from tennis_lab.evaluation.scoring import with_sampling
 from tennis_lab.files import write_outputs
 from tennis_lab.learners.parts import Parts
@@ -79,6 +79,7 @@ def _critic_files(run: Any, env: Env, parts: dict[str, Any], format: str) -> dic
     return files
 
 
+@stopped_in_one_line()
 def export(
     *weights: WeightsSource,
     out: str | os.PathLike[str],

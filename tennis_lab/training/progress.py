@@ -29,6 +29,8 @@ class Progress:
         self.cancel_out: bool | None = None  # Whether they always have, once any was not zero.
         self.steps = self.episodes = self.abandoned = self.longest_episode = 0
         self.had_absences = False  # Whether an agent has ever been out of an episode that went on.
+        self.had_restarts = False  # Whether one has played on at the step after its own ending.
+        self._finished: Any = None  # The agents that the last step ended, if their episode goes on.
         self.best_mean: float | None = None
         self.solve: Row | None = None
         self.last_gain: tuple[int, float] | None = None  # (steps, mean score)
@@ -89,6 +91,11 @@ class Progress:
         self.lengths += 1
         self.had_absences |= int(np.count_nonzero(step.alive)) < step.alive.size
         ended = step.ended.nonzero()[0].tolist()
+        if self._finished is not None:
+            self.had_restarts |= bool((self._finished & step.alive).any())
+        endings = np.count_nonzero(step.terminated) + np.count_nonzero(step.truncated)
+        some = endings != len(ended) * step.alive.shape[1] or self.had_absences
+        self._finished = (step.terminated | step.truncated) & ~step.ended[:, None] if some else None
         return [self._end_episode(index) | step.figures_of(index) for index in ended]
 
     def _end_episode(self, index: int) -> Row:
@@ -159,6 +166,7 @@ class Progress:
             "seconds": self.seconds,
             "longest_episode": self.longest_episode,
             "had_absences": self.had_absences,
+            "had_restarts": self.had_restarts,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -171,3 +179,4 @@ class Progress:
         self._earlier_seconds = state["seconds"]
         self.longest_episode = state.get("longest_episode", 0)
         self.had_absences = state.get("had_absences", False)
+        self.had_restarts = state.get("had_restarts", False)

@@ -134,7 +134,9 @@ class Recorder(Listener):
         progress = loop.progress
         origin = self.origin | {"steps": progress.steps}
         origin["longest_episode"] = progress.longest_episode
-        origin |= {"had_absences": True} if progress.had_absences else {}
+        origin |= {
+            name: True for name in ("had_absences", "had_restarts") if getattr(progress, name)
+        }
         policy = policy_of(loop.learner, loop.env.spec)
         # Where no score chooses the way, it is sampling, as a rival would exploit a greedy policy.
         sampled = self.best.ways[-1] if self.best.score is None else self.best.sampled

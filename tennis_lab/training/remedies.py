@@ -1,26 +1,23 @@
 """What to try after a run that has learnt nothing. Only what would be accepted is advised."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from tennis_lab.errors import SettingsError
 from tennis_lab.recipes.catalogue import RECIPES
 from tennis_lab.recipes.recipe import Recipe
+from tennis_lab.recipes.reward_sizes import suited_reward_scale
 from tennis_lab.training.progress import Progress
 
-# The size of a reward after `reward_scale`: as in the default recipes, and the range left alone.
-USUAL_REWARD, SMALLEST_REWARD, LARGEST_REWARD = 0.1, 0.005, 5.0
 FRAMES = 4
 
 
 def remedies_for(plan: Recipe, progress: Progress, rewards: ArrayLike) -> dict[str, Any]:
     """Settings to try one at a time, each beside those that the user has given."""
     settings, spec = plan.settings, plan.game.spec
-    ideas = _reward_scale(settings, np.asarray(rewards))
+    ideas = suited_reward_scale(settings, rewards)
     keeps_networks = plan.start or plan.parts.given
     for name in () if keeps_networks else (spec.default_recipe, "mappo"):
         if name != plan.name and _is_accepted(plan, "recipe", name):
@@ -41,16 +38,6 @@ def _larger_budget(settings: dict[str, Any], progress: Progress) -> dict[str, An
         if settings[name] is not None and used >= settings[name]:
             return {name: 2 * used}
     return {"max_seconds": 2 * settings["max_seconds"]}
-
-
-def _reward_scale(settings: dict[str, Any], rewards: np.ndarray) -> dict[str, Any]:
-    """A power of ten, where the rewards that are not 0 are far from the size that suits."""
-    if "reward_scale" not in settings or settings.get("normalise_rewards") or not rewards.any():
-        return {}
-    size = float(np.abs(rewards[rewards != 0]).mean())
-    if SMALLEST_REWARD <= size * settings["reward_scale"] <= LARGEST_REWARD:
-        return {}
-    return {"reward_scale": 10.0 ** round(math.log10(USUAL_REWARD / size))}
 
 
 def _is_accepted(plan: Recipe, name: str, value: Any) -> bool:

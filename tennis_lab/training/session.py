@@ -29,7 +29,7 @@ from tennis_lab.learners.parts import Parts
 from tennis_lab.policies.weights import save_policy
 from tennis_lab.process import limited_threads, own_garbage, seeded
 from tennis_lab.recipes.catalogue import RecipeSource, plan_run
-from tennis_lab.recipes.recipe import Recipe, say_or_refuse
+from tennis_lab.recipes.recipe import Recipe, refuse_idle
 from tennis_lab.training.architecture import LEARNER_FILE, learner_record
 from tennis_lab.training.assembly import (
     RunCode,
@@ -97,7 +97,7 @@ def train(
             plan, seed = plan_to_resume(env, recipe, seed, out, settings)
         else:
             seed, plan = read_seed(seed or 0), plan_run(env, recipe, settings)
-            say_or_refuse(plan.without_effect)
+            refuse_idle(plan.without_effect)
         display = "live" if live else "bar" if progress else None
         parts = {name: x for name, x in settings.items() if name in Parts._fields and x}
         run = run_plan(plan, seed, out, resume, listeners, display, parts)
@@ -137,6 +137,8 @@ def run_plan(
         plan.game.open(plan.run.envs, seed) as game,
     ):
         code = code or RunCode(learner_code(plan), game_code(source))
+        if code.out_of_date and in_notebook():  # A script may be edited for its next launch.
+            raise SettingsError(code.out_of_date)
         loop = Loop(game, learner := make_learner(plan, game.spec, seed), plan.run)
         if not checked:
             check_can_be_saved(learner, game.spec, loop.observations)
