@@ -30,13 +30,16 @@ def measure(recipe: str, agents: int, shared: bool) -> str:
         while child.poll() is None:
             peak = max(peak, child.memory_info().rss)
             time.sleep(0.02)
-        learning = tennis_lab.open_run(folder).updates.set_index("steps").loc[WARMUP + 1 :]
+        updates = tennis_lab.open_run(folder).updates.set_index("steps")
+    # The first updates are recorded, once, which would swamp the cost of a step in so short a run.
+    first, later = updates.loc[: 2 * WARMUP], updates.loc[2 * WARMUP + 1 :]
     playing, updating = (
-        1000 * learning[f"{part}_seconds"].sum() / (STEPS - WARMUP) for part in ("env", "learning")
+        1000 * later[f"{part}_seconds"].sum() / (STEPS - 2 * WARMUP) for part in ("env", "learning")
     )
     return (
         f"{recipe:11} {agents:2} {'shared' if shared else 'separate':8} for each step: "
-        f"{playing:5.2f} ms in the game, {updating:5.2f} ms learning; {peak / 1e6:.0f} MB"
+        f"{playing:5.2f} ms in the game, {updating:5.2f} ms learning; "
+        f"{first['learning_seconds'].sum():.1f} s for the first updates; {peak / 1e6:.0f} MB"
     )
 
 

@@ -20,8 +20,10 @@ import torch
 from torch import Tensor, nn
 
 import tennis_agents as helper
-from tennis_agents import Array, setting
+from tennis_agents import setting
 from tennis_lab import EnvSpec, replayed
+
+Array = np.ndarray[Any, Any]
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ from tennis_lab.shadowing import warn_if_unityagents_is_hidden
 
 # ruff: noqa: F401 (these imports are for editors and type checkers)
 if TYPE_CHECKING:
+    from tennis_lab.display.document import Table
     from tennis_lab.display.listing import show_source
     from tennis_lab.display.live import LiveScores
-    from tennis_lab.envs.contract import EnvSpec
+    from tennis_lab.envs.contract import AgentSpec, BatchedEnv, EnvSpec, Step
     from tennis_lab.envs.registry import make_env, parallel_env
     from tennis_lab.evaluation.scoring import evaluate
     from tennis_lab.evaluation.watching import watch
@@ -34,10 +35,14 @@ if TYPE_CHECKING:
 _HOMES = {
     "DQN": "learners.dqn",
     "MAPPO": "learners.mappo",
+    "AgentSpec": "envs.contract",
+    "BatchedEnv": "envs.contract",
     "EnvSpec": "envs.contract",
     "Learner": "learners.base",
     "Listener": "training.loop",
     "LiveScores": "display.live",
+    "Step": "envs.contract",
+    "Table": "display.document",
     "check": "scripts.checking",
     "check_claims": "studies.claims",
     "cross_play": "studies.matches",

@@ -20,7 +20,12 @@ from tennis_lab.policies.policy import NetworkPolicy
 from tennis_lab.policies.preprocessing import Preprocessing
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", "data/README.md", *sorted(f"docs/{x.name}" for x in ROOT.glob("docs/*.md"))]
+PAGES = [
+    "README.md",
+    "CONTRIBUTING.md",
+    "data/README.md",
+    *sorted(f"docs/{x.name}" for x in ROOT.glob("docs/*.md")),
+]
 TENNIS = [sys.executable, "-m", "tennis_lab"]
 # What a fork server imports once, for speed. It has nothing of ours, which a test may have edited.
 PRELOADED = ["torch._dynamo", "numba.np.linalg", "pandas", "scipy.linalg", "tensorboard", "pytest"]

@@ -11,6 +11,7 @@ from torch import nn, optim
 from torch.testing import assert_close
 
 from tennis_lab.graphs.engine import Engine, replayed
+from tennis_lab.graphs.recording import Recording
 
 
 def through_torch(engine):
@@ -286,3 +287,15 @@ def test_results_and_gradients_of_an_earlier_call_are_left_alone():
             loss = step(network, optimiser, torch.randn(16, 7), torch.randn(16, 2))["loss"]
             kept += [(x, x.clone()) for x in (loss, network.weight.grad)]
     assert all(torch.equal(*pair) for pair in kept)
+
+
+def test_recording_frees_each_result_when_the_step_has_done_with_it():
+    def step(values):
+        for _ in range(20):
+            values = values + 1
+        return values
+
+    recording = Recording(step)
+    result = recording.run(step, [torch.zeros(4)], {})
+    assert result.tolist() == [20] * 4 and len(recording.calls) == 20
+    assert sum(storage() is not None for storage, _ in recording.buffers.values()) == 2

@@ -1,4 +1,4 @@
-"""The rules of Tennis, pinned with numbers worked from docs/simulator.md."""
+"""The rules of Tennis, pinned with numbers worked from docs/games.md."""
 
 import numpy as np
 import pytest

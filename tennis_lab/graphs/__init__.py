@@ -1,1 +1,1 @@
-"""Record plain PyTorch once, and replay it fast. docs/engine.md says how."""
+"""Record plain PyTorch once, and replay it fast. CONTRIBUTING.md says how."""

@@ -172,7 +172,7 @@ class Engine:
 
     def tell_of_unmarked(self, name: str) -> None:
         """Of code that was meant to be fast, and called no step."""
-        reason = "it calls no step that is marked with tennis_lab.replayed"
+        reason = "it calls no function that is marked with tennis_lab.replayed"
         if self.mode == "compiled":
             self._refuse(name, reason)
         if self.mode == "auto" and not self.has_told_of_unmarked:
@@ -190,7 +190,7 @@ class Engine:
         if step.history.refusal and self.mode == "auto":
             seconds = sorted(step.seconds)[len(step.seconds) // 2 :][:1]
             cost = "".join(f" A call takes {1e3 * each:.2g} ms." for each in seconds)
-            inside = " The steps inside it are still replayed." * step.has_graphs
+            inside = " The functions inside it are still replayed." * step.has_graphs
             logger.warning(
                 f"{function.__qualname__} runs as written, and is not replayed: "
                 f"{step.history.refusal}.{cost}{inside}"

@@ -218,7 +218,7 @@ class Graph:
             elif first != own:  # Two parts of one tensor must lie as far apart as they did.
                 gap = tensor.data_ptr() - its_tensor.data_ptr()
                 self.shapes.append(f"{own}.data_ptr() - {first}.data_ptr() == {gap}")
-            elif buffer := recording.buffers.get(storage):
+            elif buffer := recording.buffer_of(storage):
                 buffer.port, buffer.storage = len(self.ports), None
                 self.ports.append(f"{own}.data_ptr() - {tensor.data_ptr() - storage.data_ptr()}")
         for storage, place in recording.earlier.items():

@@ -2,6 +2,7 @@
 
 import copy
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
@@ -61,7 +62,9 @@ class Recording:
         self.watcher = Watcher(function.__code__, self._intercept)
         self.guard, self.refuse = self.watcher.guard, self.watcher.refuse
         self.code, self.calls = Code(), list[Call]()
-        self.buffers: dict[torch.UntypedStorage, Buffer] = {}
+        # By each storage's id, and weakly, so that results are freed as they are in the step.
+        # The watcher would take the callbacks of a WeakKeyDictionary for the user's code.
+        self.buffers: dict[int, tuple[weakref.ref[torch.UntypedStorage], Buffer]] = {}
         self.earlier = dict[torch.UntypedStorage, str]()  # From before the step; where first used.
         self.undoing: list[Callable[[], Any]] = []
         self.undoing_steps: list[Callable[[], Any]] = []
@@ -84,18 +87,22 @@ class Recording:
         for weights, gradient in self.gradients.items():
             weights.grad = gradient
 
+    def buffer_of(self, storage: torch.UntypedStorage) -> Buffer | None:
+        known = self.buffers.get(id(storage))
+        return known[1] if known and known[0]() is storage else None
+
     def view(self, tensor: Tensor, is_result: bool = False) -> View:
         special = tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg()
         if special or not tensor.is_cpu or type(tensor) not in (Tensor, nn.Parameter):
             self.refuse("uses a tensor that is not a plain one on the CPU")
             return self.code.new(())
-        if (storage := tensor.untyped_storage()) not in self.buffers:
-            self.buffers[storage] = Buffer(self.code, 0)
+        if (buffer := self.buffer_of(storage := tensor.untyped_storage())) is None:
+            buffer = Buffer(self.code, 0)
+            self.buffers[id(storage)] = weakref.ref(storage), buffer
             if not is_result:
-                self.buffers[storage].storage, self.buffers[storage].mutable = storage, True
+                buffer.storage, buffer.mutable = storage, True
                 self.earlier[storage], before = self.watcher.place(), storage.clone()
                 self.undoing.append(lambda: storage.copy_(before))
-        buffer = self.buffers[storage]
         buffer.size = storage.nbytes()
         offset = int(tensor.storage_offset())
         return View(buffer, offset, tuple(tensor.shape), tensor.stride(), tensor.dtype)

@@ -48,7 +48,7 @@ class RunSettings:
     teams: str | None = setting(None, "Teammates, as in 'a,b;enemy_*'. none asks the game.")
     solved_at: float | None = setting(None, "The mean score that solves it. none asks the game.")
     engine: Literal["auto", "compiled", "torch"] = setting(
-        "auto", "auto replays whichever steps it can, and compiled refuses any other."
+        "auto", "auto replays whatever code it can, and compiled refuses any other."
     )
     threads: int = setting(1, "Threads for arithmetic. Small networks are fastest with one.")
 

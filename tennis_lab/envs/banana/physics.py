@@ -1,4 +1,4 @@
-"""Banana's flat game, compiled. docs/banana.md gives the rules in words.
+"""Banana's flat game, compiled. docs/games.md gives the rules in words.
 
 The floor is the x-z plane. Yaw is in degrees, clockwise from +z, so a body faces (sin, cos) and has
 (cos, -sin) on its right.

@@ -1,4 +1,4 @@
-"""Discs on a plane, and what each game's agents observe and earn. docs/particles.md has the rules.
+"""Discs on a plane, and what each game's agents observe and earn. docs/games.md has the rules.
 
 Agents come first among the bodies, and landmarks after them.
 """

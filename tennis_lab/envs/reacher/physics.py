@@ -1,4 +1,4 @@
-"""One tick of a Reacher arm, compiled. docs/reacher.md states the rules in words.
+"""One tick of a Reacher arm, compiled. docs/games.md states the rules in words.
 
 The build solves the elbow, the shoulder and any contact in turn, 24 times a tick. Those sweeps are
 linear in the impulses, so here they run on the impulses alone, which gives the same answer sooner.

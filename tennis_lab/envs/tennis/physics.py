@@ -1,4 +1,4 @@
-"""One tick of Tennis, compiled. docs/simulator.md states the rules in words.
+"""One tick of Tennis, compiled. docs/games.md states the rules in words.
 
 The ball is kept in the court's axes. Each racket is kept in its own mirrored view, where it plays
 on the left, so one piece of code serves both. Compiled functions that call each other share this
