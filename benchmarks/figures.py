@@ -9,6 +9,8 @@ ROOT = Path(__file__).parents[1]
 
 if __name__ == "__main__":
     images, seeds = ROOT / "img", tennis_lab.open_study(ROOT / "data" / "seeds")
+    for image in images.iterdir():  # Nothing is saved over a file that another checkout wrote.
+        image.unlink()
     tennis_lab.watch("tennis", out=images / "rally.gif")
     tennis_lab.watch("banana", out=images / "banana.gif")
     tennis_lab.watch("reacher", out=images / "reacher.gif", seconds=6)

@@ -118,6 +118,15 @@ def test_a_default_recipe_learns_whatever_the_size_of_the_rewards(prize, scale, 
         assert plan_run(game, None, {"reward_scale": given}).learner.reward_scale == given
 
 
+def test_rare_rewards_are_waited_for():
+    class Rare(Bandit):
+        def step(self, action):
+            self.steps = getattr(self, "steps", 0) + 1
+            return np.ones(1, np.float32), 1e-4 * (self.steps % 500 == 0), True, False, {}
+
+    assert plan_run(Rare, None, {}).learner.reward_scale == 1000
+
+
 def advice(game, recipe, changes, reward=1.0):
     plan = plan_run(game, recipe, {"max_steps": 100} | changes)
     progress = Progress(plan.game.spec, 1)

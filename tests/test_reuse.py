@@ -79,6 +79,9 @@ class Game(gymnasium.Env):
         ("", "float(np.loadtxt('prize.txt'))"),
         ("with open('prize.txt') as file: PRIZE = json.load(file)", "PRIZE"),
         ("TABLE = pd.read_csv('prize.txt', header=None)", "TABLE.iloc[0, 0]"),
+        ("def fetch(): return float(open('prize.txt').read())\nPRIZE = fetch()", "PRIZE"),
+        ("PRIZES = []\nfor line in open('prize.txt'): PRIZES.append(float(line))", "PRIZES[0]"),
+        ("import functools\nfetch = functools.cache(np.loadtxt)", "fetch('prize.txt')"),
     ],
 )
 def test_data_that_only_good_play_would_meet_counts_too(monkeypatch, on_import, prize):

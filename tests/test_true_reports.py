@@ -71,6 +71,12 @@ def test_settings_that_a_game_leaves_idle_are_named(env, recipe, idle):
     assert plan_run(env, recipe, idle).without_effect.keys() == idle.keys()
 
 
+def test_teams_that_share_within_themselves_may_draw_batches_of_their_own():
+    both = {"share_weights": True, "batch_per_agent": True}
+    assert not plan_run(TAG, "maddpg", both).without_effect
+    assert [*plan_run("tennis", "maddpg", both).without_effect] == ["batch_per_agent"]
+
+
 def test_a_study_shows_only_settings_with_an_effect_and_says_who_sampled():
     how = QUICK | {"seeds": 1, "workers": 1, "envs": BRIEF["envs"], "max_steps": 400}
     study = tennis_lab.study(

@@ -80,6 +80,11 @@ def test_setting_one_is_an_error_unless_a_config_brought_its_default(refusal):
     assert not plan_run("tennis", "fast", {"config": Config(noise="gaussian")}).without_effect
 
 
+def test_a_value_that_a_config_gives_is_not_said_to_be_the_recipes():
+    assert "discount=0.97" in plan_run("tennis", "fast", {}).notices[0]
+    assert not plan_run("tennis", "fast", {"config": Config(discount=0.97)}).notices
+
+
 def test_noise_has_no_effect_on_discrete_actions(refusal, monkeypatch):
     assert "discrete actions" in refusal("train", "--env", "particles.simple_tag", "--noise-end", 0)
     monkeypatch.setattr(Recipe, "without_effect", {})

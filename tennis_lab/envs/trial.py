@@ -44,7 +44,8 @@ def _steps(env: BatchedEnv) -> Iterator[tuple[Step, list[float]]]:
         yield step, totals.tolist()
 
 
-def _played(env: BatchedEnv, longest: int) -> Trial:
+def _played(env: BatchedEnv, longest: int, patience: int = 0) -> Trial:
+    """It plays on for up to `patience` steps, until it has seen the size of a reward."""
     signature, same, rewarded, given = [], True, False, []
     try:
         for number, (step, totals) in enumerate(_steps(env), 1):
@@ -53,7 +54,7 @@ def _played(env: BatchedEnv, longest: int) -> Trial:
             given += step.rewards[step.rewards != 0].tolist()
             present = rewards[step.alive[0] | (rewards != 0)].tolist()
             same, rewarded = same and len(set(present)) < 2, rewarded or sum(map(bool, present)) > 1
-            if number >= (longest if same else READINGS[-1]):
+            if number >= (longest if same else READINGS[-1]) and (given or number >= patience):
                 break
     except Exception:  # Real play meets the fault too, and says at which step.
         return Trial(env.spec)
@@ -93,7 +94,7 @@ def try_out(source: Source) -> Trial:
         if source.kind == "build":  # Its steps are slow, and it says what it is.
             return Trial(env.spec)
         with statistics_refused(_objects(env)[0]):
-            trial = _played(env, READINGS[-1] if env.spec.declares_teams else LONGEST)
+            trial = _played(env, READINGS[-1] if env.spec.declares_teams else LONGEST, LONGEST)
         others = []
         with suppress(Exception), source.open(1, 0) as second:
             others = _objects(second)

@@ -29,7 +29,7 @@ class Algorithm(NamedTuple):
     panels: Panels | None = None
     # The settings that suit some starting weights, where the user has not chosen others.
     settings_to_start: Callable[[Any, Any], dict[str, Any]] = lambda policy, settings: {}
-    idle: Callable[..., dict[str, str]] = lambda settings, parts, agents: {}  # See idle.py.
+    idle: Callable[..., dict[str, str]] = lambda settings, parts, agents, groups: {}  # See idle.py.
     # For a report: paragraphs of Markdown from its settings, the agents and the idle settings.
     describe: Callable[..., list[str]] = lambda settings, agents, idle: []
     main_settings: str = ""  # Those that a report always shows.

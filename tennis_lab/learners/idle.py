@@ -20,6 +20,12 @@ def _holding(rules: Rules) -> dict[str, str]:
     return {names: reason for holds, names, reason in rules if holds}
 
 
+def _of_sharing(agents: Sequence[AgentSpec], groups: int) -> Rules:
+    """There are so many `groups` of teammates with the same spaces."""
+    reason = "unless teams names teammates with the same spaces"
+    return [(groups == len(agents), "share_weights", reason)]
+
+
 def _of_priorities(settings: CommonSettings) -> Rules:
     importance = "importance_start importance_steps"
     return [
@@ -33,7 +39,7 @@ def _of_priorities(settings: CommonSettings) -> Rules:
 
 
 def idle_in_maddpg(
-    own: MaddpgSettings, parts: Parts, agents: Sequence[AgentSpec]
+    own: MaddpgSettings, parts: Parts, agents: Sequence[AgentSpec], groups: int
 ) -> dict[str, str]:
     decay, orthogonal = "noise_scale_steps noise_scale_floor", own.initial_weights == "orthogonal"
     ou, warmup = "ou_theta ou_draws reset_noise", own.warmup_steps or own.warmup_episodes
@@ -43,6 +49,7 @@ def idle_in_maddpg(
         "centralised_critic other_actions ddpg_agents infer_policies share_groups batch_per_agent "
         "pooled_replay one_agent same_initial_weights"
     )
+    one_network = own.one_agent or (own.share_weights and groups == 1)
     both_networks = parts.make_actor and parts.make_critic
     return _holding(
         [
@@ -62,7 +69,8 @@ def idle_in_maddpg(
             (not warmup, "warmup_actions", "without a warm-up"),
             (not orthogonal, "orthogonal_scale", "unless initial_weights is orthogonal"),
             (not own.centralised_critic, "other_actions ddpg_agents", "with local critics"),
-            (own.share_weights or own.one_agent, "batch_per_agent", "with shared weights"),
+            (one_network, "batch_per_agent", "with shared weights"),
+            *_of_sharing(agents, groups),
             (own.pooled_replay, "batch_per_agent", "with pooled_replay, which draws them already"),
             (own.one_agent, "share_weights pooled_replay", "with one_agent"),
             (
@@ -88,7 +96,9 @@ def _of_q_learning(own: QLearningSettings) -> Rules:
     ]
 
 
-def idle_in_dqn(own: DqnSettings, parts: Parts, agents: Sequence[AgentSpec]) -> dict[str, str]:
+def idle_in_dqn(
+    own: DqnSettings, parts: Parts, agents: Sequence[AgentSpec], groups: int
+) -> dict[str, str]:
     return _holding(
         [
             *_of_priorities(own),
@@ -100,12 +110,15 @@ def idle_in_dqn(own: DqnSettings, parts: Parts, agents: Sequence[AgentSpec]) -> 
     )
 
 
-def idle_in_mappo(own: PpoSettings, parts: Parts, agents: Sequence[AgentSpec]) -> dict[str, str]:
+def idle_in_mappo(
+    own: PpoSettings, parts: Parts, agents: Sequence[AgentSpec], groups: int
+) -> dict[str, str]:
     of_gru = "memory_steps sequence_steps recurrent_lr_share recurrent_kl"
     discrete = [bool(x.choices) for x in agents]
     return _holding(
         [
             (not own.recurrent, of_gru, "without recurrent"),
+            *_of_sharing(agents, groups),
             (not own.centralised_critic, "critic_state", "with local critics"),
             (all(discrete), "initial_sigma action_penalty", "with discrete actions"),
             (not any(discrete), "entropy_bonus", "with continuous actions"),
@@ -120,11 +133,14 @@ def idle_in_mappo(own: PpoSettings, parts: Parts, agents: Sequence[AgentSpec]) -
     )
 
 
-def idle_in_qmix(own: QmixSettings, parts: Parts, agents: Sequence[AgentSpec]) -> dict[str, str]:
+def idle_in_qmix(
+    own: QmixSettings, parts: Parts, agents: Sequence[AgentSpec], groups: int
+) -> dict[str, str]:
     of_mixer = "mixer_width hypernetwork_width mixer_state"
     return _holding(
         [
             *_of_q_learning(own),
+            *_of_sharing(agents, groups),
             (own.mixer != "qmix", of_mixer, "unless mixer is qmix"),
             (not own.recurrent, "memory_steps", "without recurrent"),
             (own.sequence_steps == 1, "td_lambda", "while sequence_steps is 1"),

@@ -1,43 +1,42 @@
-"""What the user's modules loaded from files as they were imported."""
+"""The data that the user's modules hold, such as what they loaded as they were imported."""
 
-import ast
 import sys
 from collections.abc import Iterable, Mapping
+from pathlib import PurePath
+from types import ModuleType
 from typing import Any
 
-from tennis_lab.provenance.code import file_of
+from tennis_lab.files import without_folders
 from tennis_lab.provenance.modules import is_ours
 from tennis_lab.provenance.objects import Describer, members
-from tennis_lab.provenance.sources import parsed, statements
-
-READERS = ("open", "load", "read", "safe_load", "genfromtxt", "fromfile")  # How their names begin.
 
 
-def _reads(node: ast.stmt) -> bool:
-    calls = (x.func for x in ast.walk(node) if isinstance(x, ast.Call))
-    return any(ast.unparse(x).rpartition(".")[2].startswith(READERS) for x in calls)
+class _Contents(Describer):
+    """It also looks inside tables and mappings, and is the same wherever a project is kept."""
+
+    def __call__(self, thing: Any) -> Any:
+        is_text = isinstance(thing, str | PurePath)
+        return super().__call__(without_folders(str(thing)) if is_text else thing)
+
+    def _instance(self, thing: Any) -> Any:
+        if hasattr(thing, "to_csv"):
+            return thing.to_csv()
+        return self(dict(thing)) if isinstance(thing, Mapping) else super()._instance(thing)
 
 
-def _loaded_names(source: bytes) -> Iterable[str]:
-    for name, node in statements(parsed(source).body):
-        if isinstance(node, ast.Assign | ast.AnnAssign | ast.With | ast.Try) and _reads(node):
-            owner = name[: name.rfind(".") + 1]
-            for part in ast.walk(node):
-                if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
-                    yield owner + part.id
+def _members_of(modules: Iterable[str]) -> list[Any]:
+    names = sorted(x for x in modules if x in sys.modules and not is_ours(x))
+    return [x for name in names for x in members(vars(sys.modules[name]), name).values()]
 
 
-def _contents(value: Any) -> Any:
-    if hasattr(value, "to_csv"):
-        return value.to_csv()
-    return dict(value) if isinstance(value, Mapping) else value
+def data_held_by(modules: Iterable[str]) -> Any:
+    """A description of their globals, and their classes' attributes, other than code."""
+    held = [x for x in _members_of(modules) if not (callable(x) or isinstance(x, ModuleType))]
+    return _Contents(deep=True)(held)
 
 
-def loaded_on_import(modules: Iterable[str]) -> list[Any]:
-    """Descriptions of the values. Other globals are left out, since many change as a game runs."""
-    found = []
-    for module in sorted(modules):
-        if module in sys.modules and not is_ours(module) and (path := file_of(module)):
-            live = members(vars(sys.modules[module]), module)
-            found += [_contents(live.get(name)) for name in _loaded_names(path.read_bytes())]
-    return Describer()(found)
+def clear_caches_of(modules: Iterable[str]) -> None:
+    """So that a function under functools.cache opens its file again."""
+    for member in _members_of(modules):
+        if callable(member) and hasattr(member, "cache_clear"):
+            member.cache_clear()

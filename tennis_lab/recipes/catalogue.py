@@ -33,7 +33,9 @@ class _Named(Mapping[str, Recipe]):
         if name not in list(self):
             raise KeyError(name)
         recipe = _read_recipe(NAMED / f"{name}.toml", "maddpg", {})
-        return dataclasses.replace(recipe, changes=frozenset(), suits_rewards=name in FOR_ANY_GAME)
+        return dataclasses.replace(
+            recipe, changes=frozenset(), given=frozenset(), suits_rewards=name in FOR_ANY_GAME
+        )
 
     def __iter__(self) -> Iterator[str]:
         return iter(sorted(path.stem for path in NAMED.glob("*.toml")))
@@ -93,12 +95,11 @@ def plan_run(env: Env, recipe: RecipeSource | None, changes: dict[str, Any]) -> 
         usual = game.spec.default_recipe
         plan = find_recipe(recipe or usual, usual, parts)
         if game.source.kind == "build":
-            slow = plan.changed({"envs": 1, "evaluation_episodes": 10})
-            plan = dataclasses.replace(slow, changes=plan.changes)  # They are not the user's.
+            plan = plan.adjusted({"envs": 1, "evaluation_episodes": 10})
         if record and game.episode_steps:
             plan = plan.changed({"episode_steps": game.episode_steps})
         plan = plan.changed({name: value for name, value in changes.items() if name not in parts})
-    plan = dataclasses.replace(plan, given_game=game).suited_to_rewards(changes)
+    plan = dataclasses.replace(plan, given_game=game).suited_to_rewards()
     plan = dataclasses.replace(plan, opponents=read_opponents(plan.run.opponents, plan.game))
     if not start:
         return plan

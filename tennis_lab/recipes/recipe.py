@@ -56,6 +56,8 @@ class Recipe:
     suits_rewards: bool = False  # It is for any game of a kind, so reward_scale follows the game.
     scaled_from: float | None = None  # Its own reward_scale, if that did not suit the game.
     changes: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)  # The user's.
+    # Those, and any that the user gave with the value that they already had.
+    given: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
 
     @classmethod
     def blank(cls, name: str, algorithm: str) -> "Recipe":
@@ -101,9 +103,8 @@ class Recipe:
         """Each setting that the rest, or the game, leave without effect, and why."""
         spec, reasons = self.game.spec, {}
         if not self.parts.learner:  # The user's own code may read any setting.
-            reasons = self.kind.idle(self.learner, self.parts, spec.agents)
-            if not self.shares_with_all and len(sharing_groups(spec, True)) == len(spec.agents):
-                reasons["share_weights"] = "unless teams names teammates with the same spaces"
+            groups = 1 if self.shares_with_all else len(sharing_groups(spec, True))
+            reasons = self.kind.idle(self.learner, self.parts, spec.agents, groups)
         if self.run.target_score is not None:
             reasons["stop_when_solved"] = "beside target_score"
         if self.run.test_every is None:
@@ -129,7 +130,7 @@ class Recipe:
         spec = self.game.spec
         usual = {x.name: x.default for x in dataclasses.fields(helper.Config)}
         own = values_of(self.learner) if self.algorithm == "maddpg" else {}
-        names = [x for x in usual if x in own and own[x] != usual[x] and x not in self.changes]
+        names = [x for x in usual if x in own and own[x] != usual[x] and x not in self.given]
         names = [x for x in names if x not in self.idle]
         listed = ", ".join(f"{name}={shown(own[name])}" for name in names)
         who = self.name + ", with start_from," * bool(self.start)
@@ -161,21 +162,27 @@ class Recipe:
         recipe.kind.check_run(learner, run.envs)
         before = recipe.settings
         changed = recipe.changes | {name for name, value in read.items() if value != before[name]}
-        return dataclasses.replace(recipe, run=run, learner=learner, changes=changed)
+        given = recipe.given | {*read}
+        return dataclasses.replace(recipe, run=run, learner=learner, changes=changed, given=given)
+
+    def adjusted(self, settings: dict[str, Any], **about: Any) -> "Recipe":
+        """With settings that we choose. They give way to the user's, and do not count as theirs."""
+        changed = self.changed(leaving_out(settings, self.given))
+        return dataclasses.replace(changed, changes=self.changes, given=self.given, **about)
 
     def starting_from(self, start: Start, chosen: Iterable[str]) -> "Recipe":
         """With settings that suit these weights, except those that the user has `chosen`."""
         suited = self.kind.settings_to_start(start.policy, self.learner)
         changed = self.changed(leaving_out(suited, [*chosen, *self.changes]))
-        return dataclasses.replace(changed, start=start, changes=self.changes)
+        kept: dict[str, Any] = {"changes": self.changes, "given": self.given}
+        scaled_from = None if "reward_scale" in suited else self.scaled_from
+        return dataclasses.replace(changed, start=start, scaled_from=scaled_from, **kept)
 
-    def suited_to_rewards(self, chosen: Iterable[str]) -> "Recipe":
-        """With a reward_scale for the game's own rewards, unless the user has `chosen` one."""
+    def suited_to_rewards(self) -> "Recipe":
         suited = suited_reward_scale(self.settings, self.game.trial.rewards)
-        if not (self.suits_rewards and leaving_out(suited, [*chosen, *self.changes])):
+        if not (self.suits_rewards and suited) or "reward_scale" in self.given:
             return self
-        before = self.learner.reward_scale
-        return dataclasses.replace(self.changed(suited), scaled_from=before, changes=self.changes)
+        return self.adjusted(suited, scaled_from=self.learner.reward_scale)
 
     def _with_parts(self, given: dict[str, Any]) -> "Recipe":
         parts = {name: resolve(part, name) for name, part in given.items() if part is not None}

@@ -61,7 +61,7 @@ def _record_of(run: Run, recipe: Recipe | None, env: EnvSource | None) -> dict[s
 def _unused(run: Run, recipe: Recipe | None, record: dict[str, Any]) -> list[str]:
     """The settings that had no effect. Early releases did not record them."""
     agents = [AgentSpec(*each) for each in record.get("agents", [])]
-    idle = recipe.kind.idle(recipe.learner, recipe.parts, agents) if recipe and agents else {}
+    idle = recipe.kind.idle(recipe.learner, recipe.parts, agents, 1) if recipe and agents else {}
     return run.config.get("unused", " ".join(idle).split())
 
 

@@ -175,6 +175,7 @@ class Redirection:
             # These open files in compiled code, or keep their own reference to `open`.
             (np, "savetxt", [write]),
             (np, "loadtxt genfromtxt", [self._as_input]),
+            (getattr(np.lib, "_datasource", None), "open", [self._as_input]),  # If bound earlier.
             (torch, "save", [None, write]),
             (torch.jit, "save", [None, write]),
             (torch.jit.RecursiveScriptModule, "save", [None, write]),

@@ -14,7 +14,7 @@ from tennis_lab.envs.registry import EnvSource
 from tennis_lab.envs.trial import try_out, whole_episode
 from tennis_lab.errors import RunFolderError, argument
 from tennis_lab.process import limited_threads, seeded
-from tennis_lab.provenance.data import loaded_on_import
+from tennis_lab.provenance.data import clear_caches_of, data_held_by
 from tennis_lab.provenance.sources import digest
 from tennis_lab.recipes.recipe import Recipe, values_of
 from tennis_lab.scripts.redirecting import Redirection
@@ -89,7 +89,9 @@ def run_key(
     weights = [recipe.start and recipe.start.digest, recipe.opponents.digest]
     facts = [game.source.label, game.teams, recipe.settings, code.fingerprints, behaviour, weights]
     # The sums miss data that shows only in good play, such as the reward at a distant goal.
-    data = _files_read(game, recipe), loaded_on_import({x for each in code for x in each.digests})
+    modules = {name for each in code for name in each.digests}
+    clear_caches_of(modules)
+    data = _files_read(game, recipe), data_held_by(modules)
     return digest(json.dumps([*facts, data], sort_keys=True))
 
 

@@ -130,7 +130,7 @@ def make_variants(
 
 def idle_everywhere(recipes: Sequence[Recipe]) -> dict[str, str]:
     """Sentences about the changed settings that have no effect in any of these recipes."""
-    effective = {name for each in recipes for name in each.changes - each.without_effect.keys()}
+    effective = {name for each in recipes for name in each.changes - each.idle.keys()}
     idle = {name: notice for each in recipes for name, notice in each.without_effect.items()}
     return {name: notice for name, notice in idle.items() if name not in effective}
 
