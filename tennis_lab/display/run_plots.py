@@ -90,6 +90,9 @@ def _panel(axes: Axes, updates: pd.DataFrame, title: str, labels: dict[str, str]
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axes.yaxis.set_minor_formatter(NullFormatter())
+    elif len(lines) == 2:  # Two lines often leave no corner free for the legend.
+        low, high = axes.get_ylim()
+        axes.set_ylim(top=high + 0.3 * (high - low))
     if len(lines) > 1 or any(label not in (column, title) for column, label in lines.items()):
         axes.legend()
 
