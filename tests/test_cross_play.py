@@ -44,7 +44,9 @@ def test_mistakes_are_named(pairs, refusal):
 
 @pytest.mark.slow
 def test_the_predator_prey_study_runs_and_its_teams_meet(tennis):
-    changes = flags(BRIEF | {"scoring_episodes": 10, "batch_size": 64, "workers": 1, "seeds": 1})
+    changes = flags(
+        keeping_latest(BRIEF) | {"scoring_episodes": 10, "batch_size": 64, "workers": 1, "seeds": 1}
+    )
     assert tennis("study", ROOT / "examples/predator-prey.toml", *changes, "--out", "tag")[0] == 0
     study = tennis_lab.open_study("tag")
     assert len(study.runs) == 5
